@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.25)
+project(softrnic VERSION 0.1.0 LANGUAGES CXX)
+
+option(SOFTRNIC_DPDK "Build the DPDK link" ON)
+option(BUILD_TESTING "Build the tests and benchmarks" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
+
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers)
+add_compile_definitions(SOFTRNIC_VERSION="${PROJECT_VERSION}")
+add_link_options(LINKER:--as-needed LINKER:--no-undefined)
+include_directories(${PROJECT_SOURCE_DIR})
+
+# The build tree has the layout of an installation. The library directory is private, so that
+# installing never shadows the system's libibverbs.
+set(SOFTRNIC_LIBRARY_DIR lib/softrnic)
+set(SOFTRNIC_LIBRARY_OUTPUT ${PROJECT_BINARY_DIR}/${SOFTRNIC_LIBRARY_DIR})
+
+find_package(Threads REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
+pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
+pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs)
+
+add_subdirectory(stack)
+add_subdirectory(rocev2)
+add_subdirectory(verbs-provider)
+add_subdirectory(tools)
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+install(FILES README.md LICENSE DESTINATION share/doc/softrnic)
+install(DIRECTORY docs DESTINATION share/doc/softrnic)

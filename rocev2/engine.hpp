@@ -1,0 +1,92 @@
+// The RoCEv2 engine: hands packets to their QPs, and gives each QP that has work its turn.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "rocev2/outbox.hpp"
+#include "rocev2/send_window.hpp"
+#include "stack/base/counters.hpp"
+#include "stack/base/random.hpp"
+#include "stack/base/timers.hpp"
+#include "stack/net/datagram.hpp"
+#include "stack/rdma/transport.hpp"
+
+namespace softrnic::roce {
+
+class Engine final : public rdma::Transport, public net::DatagramEngine {
+  template <typename Tag>
+  using Hook =
+      boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
+                                       boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+  struct Ready;
+  struct Holding;
+
+ public:
+  /// A QP as the engine schedules it. An idle one is in no list and is never visited.
+  class Endpoint : public rdma::Endpoint, public Timer, public Hook<Ready>, public Hook<Holding> {
+   public:
+    explicit Endpoint(Engine& engine) : engine_(engine), number_(engine.enrol(*this)) {}
+    Endpoint(const Endpoint&) = delete;
+    Endpoint& operator=(const Endpoint&) = delete;
+    ~Endpoint() override { engine_.withdraw(number_); }
+
+    uint32_t number() const final { return number_; }
+
+    virtual void receive(const Packet& packet, const net::Flow& flow, Time now) = 0;
+    /// Returns true if it has more to send at once.
+    virtual bool transmit(Outbox& out) = 0;
+    virtual Time next_deadline() const = 0;
+    virtual bool holds_ack() const = 0;
+    virtual void release_ack() = 0;
+
+   protected:
+    Engine& engine() const { return engine_; }
+    /// Asks for a call to `transmit`.
+    void wake() { engine_.wake(*this); }
+
+   private:
+    Engine& engine_;
+    uint32_t number_;
+  };
+
+  Engine(const net::LinkProperties& link, Counters& counters, RandomSource random);
+
+  std::unique_ptr<rdma::Endpoint> attach(rdma::QueuePair& qp) override;
+
+  void receive(net::Datagram& datagram, Time now) override;
+  size_t transmit(net::DatagramSender& sender, Time now) override;
+  Time next_deadline() const override;
+  void release_held() override;
+
+  const net::LinkProperties& link() const { return link_; }
+  Counters& counters() const { return counters_; }
+  /// The buffer that `path` leads to. On sockets, each QP number prefix at an address has its own.
+  std::shared_ptr<PeerBuffer> peer_buffer(const Path& path);
+
+ private:
+  template <typename Tag>
+  using List = boost::intrusive::list<Endpoint, boost::intrusive::base_hook<Hook<Tag>>,
+                                      boost::intrusive::constant_time_size<false>>;
+
+  uint32_t enrol(Endpoint& endpoint);
+  void withdraw(uint32_t number);
+  void wake(Endpoint& endpoint);
+
+  net::LinkProperties link_;
+  Counters& counters_;
+  RandomSource random_;
+  /// By the low 16 bits of the QP number.
+  std::vector<Endpoint*> endpoints_;
+  size_t endpoint_count_ = 0;
+  std::map<std::pair<net::IpAddress, uint32_t>, std::weak_ptr<PeerBuffer>> peer_buffers_;
+  List<Ready> ready_;
+  List<Holding> holding_;
+  TimerQueue<Endpoint> timers_;
+  /// When the ready QPs should be tried next: later than at once if the link has pushed back.
+  Time resume_ = kAtOnce;
+};
+
+}  // namespace softrnic::roce

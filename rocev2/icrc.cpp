@@ -1,0 +1,99 @@
+#include "rocev2/icrc.hpp"
+
+#include <isa-l/crc.h>
+
+#include "rocev2/opcode.hpp"
+#include "stack/net/frame.hpp"
+
+namespace softrnic::roce {
+namespace {
+
+constexpr size_t kCongestionOffset = 4;
+constexpr size_t kIpIdOffset = 4;
+
+uint32_t compute(Bytes packet, const net::Flow& flow, uint16_t ip_id, uint16_t ip_flags) {
+  // Short packets are copied whole behind the masked headers: each call has a fixed cost.
+  constexpr size_t kCopied = 96;
+  std::array<uint8_t, 8 + net::kIpv6HeaderSize + net::kUdpHeaderSize + kCopied> front;
+  const auto udp_length = uint16_t(net::kUdpHeaderSize + packet.size());
+  Writer out(front);
+  out.u64(UINT64_MAX);  // In place of InfiniBand's local route header.
+  if (flow.source.is_v4()) {
+    out.u16(0x45ff);  // Version and header length; DSCP and ECN masked.
+    out.u16(uint16_t(net::kIpv4HeaderSize + udp_length));
+    out.u16(ip_id);
+    out.u16(ip_flags);
+    out.u32(0xff11'ffff);  // UDP; time to live and checksum masked.
+    out.bytes(Bytes(flow.source.gid()).last<4>());
+    out.bytes(Bytes(flow.destination.gid()).last<4>());
+  } else {
+    out.u32(0x6fff'ffff);  // Version; traffic class and flow label masked.
+    out.u16(udp_length);
+    out.u16(0x11ff);  // UDP; hop limit masked.
+    out.bytes(flow.source.gid());
+    out.bytes(flow.destination.gid());
+  }
+  out.u16(flow.source_port);
+  out.u16(flow.destination_port);
+  out.u16(udp_length);
+  out.u16(0xffff);  // Checksum masked.
+
+  Reader in(packet.first(packet.size() - kIcrcSize));
+  const MutableBytes bth = out.rest();
+  out.bytes(in.take(in.remaining() <= kCopied ? in.remaining() : kBthSize));
+  bth[kCongestionOffset] = 0xff;
+  const uint32_t crc = crc32_gzip_refl(0, front.data(), front.size() - out.rest().size());
+  return in.remaining() == 0 ? crc : crc32_gzip_refl(crc, in.rest().data(), in.remaining());
+}
+
+// Polynomials modulo the CRC's generator, bit-reflected as in the CRC register. A CRC is linear:
+// changing two bytes changes it by those bytes times x^(8 * the bytes from there to the end).
+
+constexpr uint32_t kGenerator = 0xedb8'8320;
+constexpr uint32_t kOne = 0x8000'0000;
+
+constexpr uint32_t multiply(uint32_t a, uint32_t b) {
+  uint32_t product = 0;
+  for (; a != 0; a <<= 1) {
+    product ^= (a & kOne) != 0 ? b : 0;
+    b = b >> 1 ^ ((b & 1) != 0 ? kGenerator : 0);
+  }
+  return product;
+}
+
+constexpr std::array<uint32_t, 257> powers_of(uint32_t base) {
+  std::array<uint32_t, 257> powers{kOne};
+  for (size_t n = 1; n < powers.size(); ++n) powers[n] = multiply(powers[n - 1], base);
+  return powers;
+}
+
+constexpr uint32_t kInverseOfX = kGenerator << 1 | 1;
+constexpr auto kBackBytes = powers_of(powers_of(kInverseOfX)[8]);
+constexpr auto kBackBlocks = powers_of(kBackBytes[256]);
+
+/// The CRC register as it was `size` zero bytes ago.
+uint32_t rewind(uint32_t crc, size_t size) {
+  return multiply(multiply(crc, kBackBytes[size % 256]), kBackBlocks[size / 256]);
+}
+
+}  // namespace
+
+void seal(MutableBytes packet, const net::Flow& flow, uint16_t ip_id) {
+  boost::endian::store_little_u32(packet.last(kIcrcSize).data(),
+                                  compute(packet, flow, ip_id, net::kDontFragment));
+}
+
+bool verify_icrc(net::Datagram& datagram) {
+  const Bytes packet = datagram.payload;
+  const uint32_t difference = boost::endian::load_little_u32(packet.last(kIcrcSize).data()) ^
+                              compute(packet, datagram.flow, datagram.ip_id, datagram.ip_flags);
+  if (difference == 0) return true;
+  if (!datagram.ip_id_is_guess || !datagram.flow.source.is_v4()) return false;
+  const uint32_t change = rewind(difference, net::kIpv4HeaderSize - kIpIdOffset +
+                                                 net::kUdpHeaderSize + packet.size() - kIcrcSize);
+  if (change > UINT16_MAX) return false;
+  datagram.ip_id ^= boost::endian::endian_reverse(uint16_t(change));
+  return true;
+}
+
+}  // namespace softrnic::roce

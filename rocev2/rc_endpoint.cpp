@@ -1,0 +1,96 @@
+#include "rocev2/rc_endpoint.hpp"
+
+#include <utility>
+
+namespace softrnic::roce {
+
+void RcEndpoint::check_address(const ibv_ah_attr& address, const rdma::Port& port) const {
+  roce::check_address(address, port);
+}
+
+void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
+  const ibv_qp_state state = qp_.state();
+  if (state < IBV_QPS_RTR || state == IBV_QPS_ERR) {
+    stop_requester();
+    responder_.reset();
+    established_ = false;
+    return;
+  }
+  if (state == IBV_QPS_RTR || (state == IBV_QPS_SQD && previous == IBV_QPS_SQD)) {
+    path_ = make_path(number(), qp_.attributes(), port, engine().link());
+    if (!responder_) responder_.emplace(qp_, path_, engine().counters());
+    responder_->replies().set_limit(qp_.attributes().max_dest_rd_atomic);
+  } else if (!requester_) {
+    window_.emplace(engine().peer_buffer(path_),
+                    engine().link().capacity(packet_size(Opcode::kWriteFirst, path_.mtu)),
+                    path_.mtu, [this] { wake(); });
+    requester_.emplace(qp_, path_, *window_, engine().counters());
+  }
+  settle();
+  wake();
+}
+
+void RcEndpoint::receive(const Packet& packet, const net::Flow& flow, Time now) {
+  Counters& counters = engine().counters();
+  if (!responder_ || qp_.state() == IBV_QPS_ERR) return counters.drop(Drop::kWrongState);
+  if (flow.source != path_.flow.destination || flow.destination != path_.flow.source) {
+    return counters.drop(Drop::kWrongPeer);
+  }
+  if (packet.opcode == Opcode::kCnp) return counters.add(Counter::kCnpsReceived);
+  if (service_of(packet.opcode) != Service::kRc) return counters.drop(Drop::kBadOpcode);
+
+  if (!packet.info().is_response()) {
+    if (!std::exchange(established_, true) && !requester_) qp_.raise(IBV_EVENT_COMM_EST);
+    responder_->on_request(packet, now);
+  } else if (requester_) {
+    requester_->on_response(packet, now);
+  } else {
+    counters.drop(Drop::kWrongState);
+  }
+  settle();
+  wake();
+}
+
+// Requests go first: a short ACK can then be the last segment of the same GSO send.
+bool RcEndpoint::transmit(Outbox& out) {
+  if (!responder_) return false;
+  bool more = false;
+  if (requester_) {
+    const size_t before = out.sent();
+    more = requester_->transmit(out);
+    if (out.sent() != before) responder_->hold().on_own_request(out.now());
+    // A peer that owes us an ACK may be holding it just as we would hold ours.
+    if (!requester_->idle()) responder_->hold().release();
+  }
+  more = responder_->transmit(out) || more;
+  settle();
+  return more;
+}
+
+Time RcEndpoint::next_deadline() const {
+  return std::min(requester_ ? requester_->next_deadline() : kNever,
+                  responder_ ? responder_->next_deadline() : kNever);
+}
+
+bool RcEndpoint::holds_ack() const { return responder_ && responder_->next_deadline() != kNever; }
+
+void RcEndpoint::release_ack() {
+  if (responder_) responder_->hold().release();
+}
+
+void RcEndpoint::stop_requester() {
+  requester_.reset();
+  window_.reset();
+}
+
+// Acts on a change of state, once neither half is in the middle of its work.
+void RcEndpoint::settle() {
+  if (qp_.state() == IBV_QPS_ERR) {
+    stop_requester();
+    qp_.flush_if_failed();
+  } else if (qp_.attributes().sq_draining != 0 && requester_->idle()) {
+    qp_.finish_draining();
+  }
+}
+
+}  // namespace softrnic::roce

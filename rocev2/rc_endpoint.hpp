@@ -1,0 +1,40 @@
+// One RC QP on the wire: a requester and a responder that follow the QP's state.
+#pragma once
+
+#include <optional>
+
+#include "rocev2/engine.hpp"
+#include "rocev2/requester.hpp"
+#include "rocev2/responder.hpp"
+
+namespace softrnic::roce {
+
+class RcEndpoint final : public Engine::Endpoint {
+ public:
+  RcEndpoint(Engine& engine, rdma::QueuePair& qp) : Endpoint(engine), qp_(qp) {}
+
+  void check_address(const ibv_ah_attr& address, const rdma::Port& port) const override;
+  void on_modified(ibv_qp_state previous, const rdma::Port& port) override;
+  void on_send_posted() override { wake(); }
+
+  void receive(const Packet& packet, const net::Flow& flow, Time now) override;
+  bool transmit(Outbox& out) override;
+  Time next_deadline() const override;
+  bool holds_ack() const override;
+  void release_ack() override;
+
+ private:
+  void stop_requester();
+  void settle();
+
+  rdma::QueuePair& qp_;
+  Path path_;
+  /// From RTR on. It outlives a failure, to send the NAK.
+  std::optional<Responder> responder_;
+  /// From RTS on.
+  std::optional<SendWindow> window_;
+  std::optional<Requester> requester_;
+  bool established_ = false;
+};
+
+}  // namespace softrnic::roce

@@ -1,0 +1,103 @@
+#include "rocev2/replies.hpp"
+
+#include <utility>
+
+namespace softrnic::roce {
+
+void Replies::set_limit(size_t limit) {
+  if (limit == history_.capacity()) return;
+  Ring<Reply> old = std::exchange(history_, Ring<Reply>(limit));
+  cursor_ = 0;
+  for (; !old.empty() && limit != 0; old.pop()) add(old.front());
+}
+
+// A requester that sends one more request has had the whole of the oldest reply, so a repeat of
+// that one may be abandoned. If it has never been sent whole, the requester is over its limit.
+bool Replies::has_room() const {
+  return !history_.full() || (!history_.empty() && history_.front().sent_once);
+}
+
+void Replies::add_read(const Packet& request, uint32_t msn) {
+  Reply reply;
+  reply.psn = request.psn;
+  reply.packets = reply.end = path_.packets(request.remote.length);
+  reply.msn = msn;
+  reply.range = request.remote;
+  add(reply);
+}
+
+void Replies::add_atomic(Psn psn, uint64_t original, uint32_t msn) {
+  Reply reply;
+  reply.psn = psn;
+  reply.msn = msn;
+  reply.atomic = true;
+  reply.original = original;
+  add(reply);
+}
+
+void Replies::add(const Reply& reply) {
+  if (history_.full()) history_.pop();
+  history_.push(reply);
+  cursor_ = std::max(cursor_, history_.head());
+}
+
+// Newest first: after the PSNs have wrapped, a stale entry may have the same number.
+bool Replies::repeat(const Packet& request) {
+  const bool atomic = request.info().operation == Operation::kAtomic;
+  const uint32_t packets = atomic ? 1 : path_.packets(request.remote.length);
+  for (uint64_t position = history_.tail(); position-- != history_.head();) {
+    Reply& reply = history_[position];
+    const int32_t index = request.psn - reply.psn;
+    if (index < 0 || uint32_t(index) >= reply.packets) continue;
+    if (reply.atomic != atomic || uint32_t(index) + packets > reply.packets) return false;
+    reply.begin = reply.next = uint32_t(index);
+    reply.end = reply.begin + packets;
+    reply.range = request.remote;
+    cursor_ = std::min(cursor_, position);
+    return true;
+  }
+  return false;
+}
+
+std::optional<Replies::Denied> Replies::transmit(Outbox& out) {
+  for (uint32_t sent = 0; pending();) {
+    Reply& reply = history_[cursor_];
+    if (reply.next == reply.end) {
+      reply.sent_once = true;
+      ++cursor_;
+      continue;
+    }
+    if (sent++ == kBurst) break;
+
+    Headers headers;
+    headers.opcode = Opcode::kAtomicAck;
+    headers.psn = reply.psn + reply.next;
+    headers.syndrome = Syndrome::ack();
+    headers.msn = reply.msn;
+    headers.original = reply.original;
+    rdma::Access data;
+    if (!reply.atomic) {
+      headers.opcode = read_response_opcode(reply.next == reply.begin, reply.next + 1 == reply.end);
+      const RemoteRange& range = reply.range;
+      const uint64_t offset = uint64_t{reply.next - reply.begin} * path_.mtu;
+      if (range.length != 0) {
+        data = domain_.access(range.rkey, range.address + offset, path_.piece(range.length, offset),
+                              IBV_ACCESS_REMOTE_READ);
+      }
+    }
+    if (!data) {
+      history_.clear();
+      cursor_ = history_.tail();
+      return Denied{headers.psn, data.fault};
+    }
+    const auto copy = [&](MutableBytes payload) {
+      Writer(payload).bytes(data.memory);
+      return true;
+    };
+    if (!out.send(path_, headers, data.memory.size(), copy)) break;
+    ++reply.next;
+  }
+  return std::nullopt;
+}
+
+}  // namespace softrnic::roce

@@ -1,0 +1,60 @@
+// A responder's READs and atomics: those it has yet to answer, and those it may have to repeat.
+#pragma once
+
+#include <optional>
+
+#include "rocev2/outbox.hpp"
+#include "stack/base/ring.hpp"
+#include "stack/rdma/memory.hpp"
+
+namespace softrnic::roce {
+
+class Replies {
+ public:
+  /// A READ response could not be built, because its region has gone or a repeat overreaches.
+  struct Denied {
+    Psn psn;
+    rdma::AccessFault fault;
+  };
+
+  Replies(const rdma::ProtectionDomain& domain, const Path& path) : domain_(domain), path_(path) {}
+
+  /// `limit` is the QP's `max_dest_rd_atomic`.
+  void set_limit(size_t limit);
+  /// False when another request would be one more than the limit.
+  bool has_room() const;
+  bool pending() const { return cursor_ != history_.tail(); }
+
+  void add_read(const Packet& request, uint32_t msn);
+  void add_atomic(Psn psn, uint64_t original, uint32_t msn);
+  /// Answers a duplicate request again, and runs nothing twice. False if it is not remembered.
+  bool repeat(const Packet& request);
+
+  std::optional<Denied> transmit(Outbox& out);
+
+ private:
+  /// Packets are counted from the request's PSN.
+  struct Reply {
+    Psn psn;
+    uint32_t packets = 1;
+    uint32_t msn = 0;
+    bool atomic = false;
+    bool sent_once = false;
+    /// The latest request asked for packets `begin` to `end`; `range` starts at `begin`.
+    uint32_t begin = 0;
+    uint32_t next = 0;
+    uint32_t end = 1;
+    RemoteRange range;
+    uint64_t original = 0;
+  };
+
+  void add(const Reply& reply);
+
+  const rdma::ProtectionDomain& domain_;
+  const Path& path_;
+  Ring<Reply> history_;
+  /// The oldest reply that has packets left to send.
+  uint64_t cursor_ = 0;
+};
+
+}  // namespace softrnic::roce

@@ -1,0 +1,294 @@
+#include "rocev2/requester.hpp"
+
+#include <fmt/core.h>
+
+#include "rocev2/timing.hpp"
+#include "stack/rdma/limits.hpp"
+
+namespace softrnic::roce {
+namespace {
+
+constexpr uint8_t kRetryForEver = 7;
+
+}  // namespace
+
+Requester::Requester(rdma::QueuePair& qp, const Path& path, SendWindow& window, Counters& counters)
+    : qp_(qp),
+      sends_(qp.sends()),
+      path_(path),
+      window_(window),
+      counters_(counters),
+      first_psn_(qp.attributes().sq_psn),
+      cursor_(sends_.head()),
+      started_(sends_.head()),
+      fetches_(rdma::kMaxReadsAndAtomics) {}
+
+// Responses.
+
+void Requester::on_response(const Packet& response, Time now) {
+  const int32_t ahead = response.psn - (first_psn_ + acknowledged_);
+  if (ahead < 0 || acknowledged_ + uint32_t(ahead) >= sent_) {
+    return counters_.drop(Drop::kUnexpectedResponse);
+  }
+  const uint64_t number = acknowledged_ + uint32_t(ahead);
+  if (response.opcode == Opcode::kAck) return on_ack(response, number, now);
+  if (response.syndrome.kind() != Syndrome::Kind::kAck) {
+    return counters_.drop(Drop::kUnexpectedResponse);
+  }
+  if (acknowledge_before(number, now)) return on_fetched(response, now);
+  counters_.drop(Drop::kOutOfSequence);
+}
+
+void Requester::on_ack(const Packet& response, uint64_t number, Time now) {
+  const Syndrome syndrome = response.syndrome;
+  if (syndrome.kind() == Syndrome::Kind::kAck) {
+    acknowledge_before(number + 1, now);
+  } else if (syndrome.kind() == Syndrome::Kind::kRnrNak) {
+    counters_.add(Counter::kRnrNaksReceived);
+    if (acknowledge_before(number, now)) on_rnr_nak(syndrome.value(), now);
+  } else if (syndrome == Syndrome::nak(NakCode::kSequence)) {
+    counters_.add(Counter::kSequenceNaksReceived);
+    if (acknowledge_before(number, now)) on_gap(now);
+  } else if (syndrome.kind() == Syndrome::Kind::kNak &&
+             syndrome.value() <= uint8_t(NakCode::kRemoteOperation)) {
+    counters_.add(Counter::kErrorNaksReceived);
+    if (acknowledge_before(number, now)) on_error_nak(NakCode(syndrome.value()));
+  } else {
+    counters_.drop(Drop::kUnexpectedResponse);
+  }
+}
+
+void Requester::on_rnr_nak(uint8_t timer, Time now) {
+  if (rnr_end_ != kNever) return;
+  const uint8_t limit = qp_.attributes().rnr_retry;
+  if (limit != kRetryForEver && rnr_retries_++ >= limit) {
+    return fail(IBV_WC_RNR_RETRY_EXC_ERR,
+                fmt::format("the peer has no receive posted, and rnr_retry is {}", limit));
+  }
+  retries_ = 0;
+  timeout_ = kNever;
+  rnr_end_ = now + rnr_delay(timer);
+  // This also silences the sequence NAK that rxe sends behind an RNR NAK.
+  rewind(true);
+}
+
+void Requester::on_error_nak(NakCode code) {
+  if (code == NakCode::kInvalidRequest) {
+    fail(IBV_WC_REM_INV_REQ_ERR,
+         "the peer calls the request invalid; check its receive size, qp_access_flags, "
+         "max_dest_rd_atomic and path_mtu, and an atomic's alignment");
+  } else if (code == NakCode::kRemoteAccess) {
+    fail(IBV_WC_REM_ACCESS_ERR,
+         fmt::format("the peer denies access to {} bytes at {:#x} with rkey {:#x}",
+                     sends_.front().length, sends_.front().remote_address, sends_.front().rkey));
+  } else {
+    fail(IBV_WC_REM_OP_ERR, "the peer could not carry out the request; check its receive's lkey");
+  }
+}
+
+// rxe starts a resumed READ with MIDDLE, so only the PSN and the length place a packet.
+void Requester::on_fetched(const Packet& response, Time now) {
+  const rdma::SendWqe& wqe = sends_.front();
+  const bool atomic = response.opcode == Opcode::kAtomicAck;
+  if (!wqe.fetches() || atomic != wqe.is_atomic()) {
+    return fail(IBV_WC_BAD_RESP_ERR, "the response is of another kind than the request");
+  }
+  const uint64_t offset = (acknowledged_ - wqe.first_packet) * path_.mtu;
+  const Bytes data = atomic ? bytes_of(response.original) : response.payload;
+  if (data.size() != path_.piece(wqe.length, offset)) {
+    return fail(IBV_WC_BAD_RESP_ERR,
+                fmt::format("a READ response has {} bytes, not {}; do the path MTUs differ?",
+                            data.size(), path_.piece(wqe.length, offset)));
+  }
+  const rdma::AccessFault fault = qp_.domain().scatter(wqe.list(), offset, data);
+  if (fault != rdma::AccessFault::kNone) {
+    return fail(IBV_WC_LOC_PROT_ERR, fmt::format("sg_list: {}", describe(fault)));
+  }
+  advance_to(acknowledged_ + 1, now);
+}
+
+// Any response acknowledges the SENDs and WRITEs before it. If it passes a READ or atomic, that
+// one's response was lost: then this returns false.
+bool Requester::acknowledge_before(uint64_t number, Time now) {
+  while (acknowledged_ < number) {
+    if (sends_.front().fetches()) {
+      on_gap(now);
+      return false;
+    }
+    advance_to(std::min(number, end_of(sends_.front())), now);
+  }
+  return true;
+}
+
+// Moves within the oldest WQE, and completes it at its end.
+void Requester::advance_to(uint64_t number, Time now) {
+  window_.on_acknowledged(number - acknowledged_, now);
+  acknowledged_ = number;
+  if (number == end_of(sends_.front())) qp_.complete_send();
+  if (!fetches_.empty() && fetches_.front() <= number) fetches_.pop();
+  next_ = std::max(next_, number);
+  cursor_ = std::max(cursor_, sends_.head());
+  retries_ = 0;
+  rnr_retries_ = 0;
+  recovering_ = false;
+  rnr_end_ = kNever;
+  timeout_ = number == sent_ ? kNever : ack_deadline(qp_.attributes().timeout, now);
+}
+
+// Recovery.
+
+void Requester::on_gap(Time now) {
+  if (!recovering_) retry(false, now);
+}
+
+void Requester::retry(bool timed_out, Time now) {
+  const ibv_qp_attr& attributes = qp_.attributes();
+  if (retries_++ >= attributes.retry_cnt) {
+    return fail(IBV_WC_RETRY_EXC_ERR,
+                fmt::format("no answer from QP {:#x} at {} after {} retries; check that it is in "
+                            "RTR with rq_psn {:#x}, and that UDP port {} gets through",
+                            path_.remote_qp, path_.flow.destination.to_string(),
+                            attributes.retry_cnt, first_psn_.value(), path_.flow.destination_port));
+  }
+  timeout_ = ack_deadline(attributes.timeout, now);
+  rewind(timed_out);
+}
+
+void Requester::rewind(bool probe) {
+  next_ = acknowledged_;
+  cursor_ = sends_.head();
+  fetches_.clear();
+  recovering_ = true;
+  window_.on_loss(probe);
+}
+
+void Requester::run_timers(Time now) {
+  if (now >= window_.lease_end()) window_.release_all();
+  if (now >= rnr_end_) rnr_end_ = kNever;
+  if (now >= timeout_) {
+    counters_.add(Counter::kTimeouts);
+    retry(true, now);
+  }
+}
+
+// Requests.
+
+bool Requester::transmit(Outbox& out) {
+  run_timers(out.now());
+  if (!has_work()) {
+    window_.close_turn(0, out.now());
+    return false;
+  }
+  const uint32_t turn = std::min(window_.open_turn(next_ - acknowledged_), kBurst);
+  if (turn == 0) return false;
+
+  uint32_t used = 0;
+  while (used < turn && has_work()) {
+    rdma::SendWqe& wqe = sends_[cursor_];
+    if (cursor_ == started_ && !start(wqe)) break;
+    // The timer runs from the attempt, so that a link that never takes the packet ends in an error.
+    if (timeout_ == kNever) timeout_ = ack_deadline(qp_.attributes().timeout, out.now());
+    const uint32_t packets =
+        wqe.fetches() ? send_fetch(wqe, out) : send_data(wqe, used + 1 == turn, out);
+    if (packets == 0) break;
+    if (next_ < sent_) counters_.add(Counter::kRetransmittedPackets);
+    used += packets;
+    next_ += packets;
+    sent_ = std::max(sent_, next_);
+    if (next_ == end_of(wqe)) ++cursor_;
+  }
+  window_.close_turn(used, out.now());
+  return has_work() && (used >= turn || out.blocked());
+}
+
+bool Requester::has_work() const {
+  if (qp_.state() == IBV_QPS_ERR || rnr_end_ != kNever) return false;
+  return cursor_ != (qp_.state() == IBV_QPS_SQD ? started_ : sends_.tail());
+}
+
+bool Requester::start(rdma::SendWqe& wqe) {
+  if ((wqe.flags & IBV_SEND_FENCE) != 0 && !fetches_.empty()) return false;
+  const rdma::AccessFault fault =
+      qp_.domain().check(wqe.list(), wqe.fetches() ? IBV_ACCESS_LOCAL_WRITE : 0);
+  if (fault != rdma::AccessFault::kNone) {
+    fail_locally(fault);
+    return false;
+  }
+  wqe.first_packet = assigned_;
+  assigned_ = end_of(wqe);
+  ++started_;
+  return true;
+}
+
+uint32_t Requester::send_data(const rdma::SendWqe& wqe, bool last_of_turn, Outbox& out) {
+  const uint64_t offset = (next_ - wqe.first_packet) * path_.mtu;
+  const uint32_t size = path_.piece(wqe.length, offset);
+  const bool last = offset + size == wqe.length;
+  const bool write = wqe.opcode == IBV_WR_RDMA_WRITE || wqe.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  const bool immediate =
+      wqe.opcode == IBV_WR_SEND_WITH_IMM || wqe.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+
+  Headers headers;
+  headers.opcode = data_opcode(write, offset == 0, last, immediate);
+  headers.psn = first_psn_ + next_;
+  headers.solicited = last && (!write || immediate) && (wqe.flags & IBV_SEND_SOLICITED) != 0;
+  // Ask in mid-message too, so that the window opens again before it has closed.
+  headers.ack_request = last || last_of_turn || since_ack_request_ + 1 >= window_.size() / 2;
+  headers.remote = {wqe.remote_address, wqe.rkey, wqe.length};
+  headers.immediate = boost::endian::big_to_native(wqe.immediate);
+
+  rdma::AccessFault fault = rdma::AccessFault::kNone;
+  const bool sent = out.send(path_, headers, size, [&](MutableBytes payload) {
+    fault = qp_.gather(wqe, offset, payload);
+    return fault == rdma::AccessFault::kNone;
+  });
+  if (fault != rdma::AccessFault::kNone) fail_locally(fault);
+  if (!sent) return 0;
+  since_ack_request_ = headers.ack_request ? 0 : since_ack_request_ + 1;
+  return 1;
+}
+
+// Nothing paces a responder, so a long READ is asked for in parts that fit the window. Their
+// bounds are fixed, because a repeated request must lie within the one that it repeats.
+uint32_t Requester::send_fetch(const rdma::SendWqe& wqe, Outbox& out) {
+  const uint32_t part = std::max(window_.largest() / 2, 1U);
+  const uint64_t index = next_ - wqe.first_packet;
+  const auto packets = uint32_t(std::min(part - index % part, end_of(wqe) - next_));
+  const uint64_t in_flight = next_ - acknowledged_;
+  if (fetches_.size() >= std::max<size_t>(qp_.attributes().max_rd_atomic, 1)) return 0;
+  if (in_flight != 0 && in_flight + packets > window_.size()) return 0;
+
+  const uint64_t offset = index * path_.mtu;
+  const uint64_t length = std::min(uint64_t{packets} * path_.mtu, wqe.length - offset);
+  Headers headers;
+  headers.psn = first_psn_ + next_;
+  headers.ack_request = true;
+  headers.remote = {wqe.remote_address + offset, wqe.rkey, uint32_t(length)};
+  if (wqe.opcode == IBV_WR_RDMA_READ) {
+    headers.opcode = Opcode::kReadRequest;
+  } else if (wqe.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    headers.opcode = Opcode::kFetchAdd;
+    headers.swap_or_add = wqe.compare_or_add;
+  } else {
+    headers.opcode = Opcode::kCompareSwap;
+    headers.swap_or_add = wqe.swap;
+    headers.compare = wqe.compare_or_add;
+  }
+  if (!out.send(path_, headers)) return 0;
+  fetches_.push(next_ + packets);
+  return packets;
+}
+
+// Completions keep their order: a WQE behind others just stalls, and is found faulty again
+// when it is the oldest.
+void Requester::fail_locally(rdma::AccessFault fault) {
+  if (cursor_ != sends_.head()) return;
+  fail(IBV_WC_LOC_PROT_ERR, fmt::format("sg_list: {}", describe(fault)));
+}
+
+void Requester::fail(ibv_wc_status status, std::string_view reason) {
+  qp_.fail(fmt::format("send wr_id {:#x}: {}", sends_.front().id, reason));
+  qp_.complete_send(status);
+}
+
+}  // namespace softrnic::roce

@@ -1,0 +1,70 @@
+// Keeps requesters from sending more than a peer's socket buffer or ring can hold.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "stack/base/time.hpp"
+
+namespace softrnic::roce {
+
+class SendWindow;
+
+/// One peer's receive buffer, which all the QPs that send to it share in turn.
+class PeerBuffer {
+ private:
+  friend class SendWindow;
+  using Hook =
+      boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+  uint64_t used_ = 0;
+  boost::intrusive::list<Hook, boost::intrusive::constant_time_size<false>> waiting_;
+};
+
+/// One QP's limit on packets in flight. It halves at a loss and grows back slowly.
+class SendWindow : private PeerBuffer::Hook {
+ public:
+  /// A QP whose peer is silent for this long gives its share back, so it cannot starve the others.
+  static constexpr Duration kLease = 20ms;
+
+  /// The buffer holds `capacity` of this QP's packets. `wake` says that its turn has come.
+  SendWindow(std::shared_ptr<PeerBuffer> buffer, size_t capacity, uint32_t mtu,
+             std::function<void()> wake);
+  SendWindow(const SendWindow&) = delete;
+  SendWindow& operator=(const SendWindow&) = delete;
+  ~SendWindow();
+
+  uint32_t size() const { return probing_ ? 1 : size_; }
+  uint32_t largest() const { return largest_; }
+
+  /// How many more packets may leave. If it is 0 for want of buffer, the QP is put in line.
+  uint32_t open_turn(uint64_t in_flight);
+  /// Ends a turn, or leaves the line, having put `packets` in flight.
+  void close_turn(uint64_t packets, Time now);
+
+  void on_acknowledged(uint64_t packets, Time now);
+  /// All that was in flight is lost. With `probe`, send one packet at a time until it is answered.
+  void on_loss(bool probe);
+
+  Time lease_end() const { return charged_ == 0 ? kNever : renewed_ + kLease; }
+  void release_all() { release(charged_); }
+
+ private:
+  bool has_room() const;
+  void release(uint64_t packets);
+  void wake_next();
+
+  std::shared_ptr<PeerBuffer> buffer_;
+  std::function<void()> wake_;
+  uint64_t packet_cost_;
+  uint32_t largest_;
+  uint32_t size_;
+  uint64_t growth_ = 0;
+  uint64_t charged_ = 0;
+  Time renewed_;
+  bool probing_ = false;
+};
+
+}  // namespace softrnic::roce

@@ -1,0 +1,50 @@
+add_library(stack_base STATIC base/counters.cpp base/descriptor.cpp base/log.cpp base/random.cpp)
+target_link_libraries(stack_base PUBLIC Boost::headers fmt::fmt Threads::Threads)
+
+add_library(stack_net STATIC net/address.cpp net/discovery.cpp net/frame.cpp net/neighbours.cpp)
+target_link_libraries(stack_net PUBLIC stack_base)
+
+add_library(stack_rdma STATIC
+  rdma/completion_queue.cpp
+  rdma/memory.cpp
+  rdma/qp_attributes.cpp
+  rdma/queue_pair.cpp
+  rdma/work_queue.cpp)
+target_link_libraries(stack_rdma PUBLIC stack_net)
+
+add_library(stack_progress STATIC progress/spare_core.cpp progress/worker.cpp)
+target_link_libraries(stack_progress PUBLIC stack_base)
+
+add_library(stack_link STATIC
+  link/capture.cpp
+  link/capture_file.cpp
+  link/dpdk/port_spec.cpp
+  link/ethernet_link.cpp
+  link/fault_link.cpp
+  link/fault_spec.cpp
+  link/simulated_network.cpp
+  link/sockets/interfaces.cpp
+  link/sockets/port_group.cpp
+  link/sockets/udp_receiver.cpp
+  link/sockets/udp_sender.cpp)
+target_link_libraries(stack_link PUBLIC stack_net stack_progress PRIVATE PkgConfig::pcap)
+
+if(SOFTRNIC_DPDK)
+  pkg_check_modules(dpdk REQUIRED IMPORTED_TARGET libdpdk)
+  find_library(SOFTRNIC_MEMIF_DRIVER rte_net_memif HINTS ${dpdk_LIBRARY_DIRS} REQUIRED)
+  add_library(softrnic-dpdk MODULE
+    link/dpdk/dpdk_port.cpp
+    link/dpdk/eal.cpp
+    link/dpdk/memif_control.cpp)
+  set_target_properties(softrnic-dpdk PROPERTIES
+    PREFIX ""
+    LIBRARY_OUTPUT_DIRECTORY ${SOFTRNIC_LIBRARY_OUTPUT})
+  target_compile_definitions(softrnic-dpdk PRIVATE ALLOW_INTERNAL_API ALLOW_EXPERIMENTAL_API)
+  # EAL would load the memif driver anyway. As our dependency, it sees memif_control.cpp first.
+  target_link_libraries(softrnic-dpdk PRIVATE
+    stack_link PkgConfig::dpdk
+    -Wl,--push-state,--no-as-needed ${SOFTRNIC_MEMIF_DRIVER} -Wl,--pop-state)
+  target_link_options(softrnic-dpdk PRIVATE
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/link/dpdk/exports.map)
+  install(TARGETS softrnic-dpdk DESTINATION ${SOFTRNIC_LIBRARY_DIR})
+endif()

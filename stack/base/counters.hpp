@@ -1,0 +1,96 @@
+// What a process has sent, received and dropped. The names are part of the JSON output.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace softrnic {
+
+enum class Counter : uint8_t {
+  kPacketsSent,
+  kBytesSent,
+  kPacketsReceived,
+  kBytesReceived,
+  kRetransmittedPackets,
+  kTimeouts,
+  kDuplicateRequests,
+  kSequenceNaksSent,
+  kSequenceNaksReceived,
+  kRnrNaksSent,
+  kRnrNaksReceived,
+  kErrorNaksSent,
+  kErrorNaksReceived,
+  kCnpsReceived,
+  kForwardedPackets,
+  kInjectedFaults,
+};
+
+inline constexpr auto kCounterNames = std::to_array<std::string_view>({
+    "packets_sent",
+    "bytes_sent",
+    "packets_received",
+    "bytes_received",
+    "retransmitted_packets",
+    "timeouts",
+    "duplicate_requests",
+    "sequence_naks_sent",
+    "sequence_naks_received",
+    "rnr_naks_sent",
+    "rnr_naks_received",
+    "error_naks_sent",
+    "error_naks_received",
+    "cnps_received",
+    "forwarded_packets",
+    "injected_faults",
+});
+static_assert(kCounterNames.size() == size_t(Counter::kInjectedFaults) + 1);
+
+/// Why a packet was discarded.
+enum class Drop : uint8_t {
+  kTruncated,
+  kBadIpHeader,
+  kFragment,
+  kOtherProtocol,
+  kOtherAddress,
+  kOtherInterface,
+  kBadIcrc,
+  kBadVersion,
+  kBadOpcode,
+  kBadLength,
+  kBadPkey,
+  kUnknownQp,
+  kWrongPeer,
+  kWrongState,
+  kOutOfSequence,
+  kUnexpectedResponse,
+  kNoNeighbour,
+  kLinkDown,
+  kSendFailed,
+};
+
+inline constexpr auto kDropNames = std::to_array<std::string_view>({
+    "truncated",     "bad_ip_header",   "fragment",        "other_protocol",
+    "other_address", "other_interface", "bad_icrc",        "bad_version",
+    "bad_opcode",    "bad_length",      "bad_pkey",        "unknown_qp",
+    "wrong_peer",    "wrong_state",     "out_of_sequence", "unexpected_response",
+    "no_neighbour",  "link_down",       "send_failed",
+});
+static_assert(kDropNames.size() == size_t(Drop::kSendFailed) + 1);
+
+/// Guarded by the lock of the worker that owns it.
+class Counters {
+ public:
+  void add(Counter counter, uint64_t amount = 1) { counters_[size_t(counter)] += amount; }
+  void drop(Drop reason, uint64_t packets = 1);
+
+  uint64_t operator[](Counter counter) const { return counters_[size_t(counter)]; }
+  uint64_t operator[](Drop reason) const { return drops_[size_t(reason)]; }
+
+ private:
+  std::array<uint64_t, kCounterNames.size()> counters_{};
+  std::array<uint64_t, kDropNames.size()> drops_{};
+};
+
+}  // namespace softrnic

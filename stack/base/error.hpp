@@ -1,0 +1,37 @@
+// The exception of the control path: an errno and a message for the user.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+
+namespace softrnic {
+
+class Error : public std::runtime_error {
+ public:
+  Error(int code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  int code() const { return code_; }
+
+ private:
+  int code_;
+};
+
+inline std::string describe_errno(int code) { return std::generic_category().message(code); }
+
+template <typename... Args>
+[[noreturn]] void refuse(int code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Passes on the result of a system call, or throws its errno.
+template <typename Result>
+Result checked(Result result, const char* action) {
+  if (result >= 0) return result;
+  const int code = errno;
+  refuse(code, "cannot {}: {}", action, describe_errno(code));
+}
+
+}  // namespace softrnic

@@ -1,0 +1,26 @@
+// Messages to standard error, by level and rate-limited.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+
+namespace softrnic {
+
+enum class LogLevel : uint8_t {
+  kOff,
+  kError,  ///< softrnic itself cannot go on with something
+  kWarn,   ///< a verb was refused or a QP failed
+  kInfo,   ///< links and QPs change state
+  kDebug,  ///< every dropped packet, without a rate limit
+};
+
+void set_log_level(LogLevel level);
+void write_log(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept;
+
+template <typename... Args>
+void log(LogLevel level, fmt::format_string<Args...> format, Args&&... args) {
+  write_log(level, format, fmt::make_format_args(args...));
+}
+
+}  // namespace softrnic

@@ -1,0 +1,14 @@
+// Numbers that a peer cannot predict, for keys and QP numbers.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace softrnic {
+
+/// Simulations pass a seeded generator in place of `secure_random`.
+using RandomSource = std::function<uint32_t()>;
+
+uint32_t secure_random();
+
+}  // namespace softrnic

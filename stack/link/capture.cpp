@@ -1,0 +1,64 @@
+#include "stack/link/capture.hpp"
+
+#include "stack/net/frame.hpp"
+
+namespace softrnic::link {
+
+std::optional<net::Outgoing> CaptureLink::reserve(const net::Flow& flow, size_t size, Time now) {
+  const auto room = inner_->reserve(flow, size, now);
+  if (room) reserved_ = {.flow = flow, .ip_id = room->ip_id, .payload = room->payload};
+  return room;
+}
+
+void CaptureLink::commit() {
+  record(reserved_);
+  inner_->commit();
+}
+
+void CaptureLink::flush(Time now) {
+  inner_->flush(now);
+  file_.flush();
+}
+
+size_t CaptureLink::receive(net::DatagramReceiver& receiver, Time now) {
+  struct Recorder final : net::DatagramReceiver {
+    Recorder(CaptureLink& owner, net::DatagramReceiver& next) : link(owner), receiver(next) {}
+    // Afterwards, because only the engine can work out the IPv4 ID.
+    void receive(net::Datagram& datagram, Time time) override {
+      receiver.receive(datagram, time);
+      link.record(datagram);
+    }
+    CaptureLink& link;
+    net::DatagramReceiver& receiver;
+  };
+  Recorder recorder(*this, receiver);
+  return inner_->receive(recorder, now);
+}
+
+void CaptureLink::record(const net::Datagram& datagram) {
+  frame_.resize(net::udp_frame_overhead(datagram.flow) + datagram.payload.size());
+  Writer out(frame_);
+  net::write_udp_frame(out, net::mac_for(datagram.flow.source),
+                       net::mac_for(datagram.flow.destination), datagram);
+  out.bytes(datagram.payload);
+  file_.write(frame_);
+}
+
+std::span<const Bytes> CapturePort::receive(Time now) {
+  const std::span<const Bytes> frames = inner_->receive(now);
+  for (const Bytes frame : frames) file_.write(frame);
+  return frames;
+}
+
+void CapturePort::commit() {
+  file_.write(reserved_);
+  inner_->commit();
+}
+
+bool CapturePort::flush() {
+  const bool done = inner_->flush();
+  file_.flush();
+  return done;
+}
+
+}  // namespace softrnic::link

@@ -1,0 +1,55 @@
+// Wrappers that record what passes through a link or a frame port.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "stack/link/capture_file.hpp"
+#include "stack/link/frame_port.hpp"
+#include "stack/link/link.hpp"
+
+namespace softrnic::link {
+
+/// For a link that never sees frames: it rebuilds their headers, with made-up MAC addresses.
+class CaptureLink final : public Link {
+ public:
+  CaptureLink(std::unique_ptr<Link> inner, CaptureFile file)
+      : inner_(std::move(inner)), file_(std::move(file)) {}
+
+  net::LinkProperties properties() const override { return inner_->properties(); }
+  Time next_deadline() const override { return inner_->next_deadline(); }
+  int descriptor() const override { return inner_->descriptor(); }
+
+  std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override;
+  void commit() override;
+  void flush(Time now) override;
+  size_t receive(net::DatagramReceiver& receiver, Time now) override;
+
+ private:
+  void record(const net::Datagram& datagram);
+
+  std::unique_ptr<Link> inner_;
+  CaptureFile file_;
+  net::Datagram reserved_;
+  std::vector<uint8_t> frame_;
+};
+
+class CapturePort final : public FramePort {
+ public:
+  CapturePort(std::unique_ptr<FramePort> inner, CaptureFile file)
+      : inner_(std::move(inner)), file_(std::move(file)) {}
+
+  size_t capacity() const override { return inner_->capacity(); }
+  MutableBytes reserve(size_t size) override { return reserved_ = inner_->reserve(size); }
+
+  std::span<const Bytes> receive(Time now) override;
+  void commit() override;
+  bool flush() override;
+
+ private:
+  std::unique_ptr<FramePort> inner_;
+  CaptureFile file_;
+  MutableBytes reserved_;
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,19 @@
+// Starts DPDK's EAL inside a program that does not know of it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace softrnic::link {
+
+/// Leaves the caller's affinity, signals, standard output and `exec` as they were. Throws.
+void start_eal(std::vector<std::string> arguments);
+
+/// The latest messages that DPDK has logged, to explain a failure.
+std::string recent_dpdk_messages();
+
+/// Lets the calling thread use the mempool cache of EAL's one lcore, whose own thread has ended.
+/// Only one thread at a time may go on to use a mempool.
+void borrow_lcore();
+
+}  // namespace softrnic::link

@@ -1,0 +1,188 @@
+#include "stack/link/dpdk/port_spec.hpp"
+
+#include <fmt/format.h>
+#include <netinet/ether.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <bit>
+#include <filesystem>
+
+#include "stack/base/error.hpp"
+#include "stack/base/text.hpp"
+#include "stack/link/sockets/interfaces.hpp"
+#include "stack/net/frame.hpp"
+
+namespace softrnic::link {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint16_t kDefaultRingSize = 1024;
+/// What af_packet keeps in each frame besides the packet, rounded up.
+constexpr uint32_t kAfPacketOverhead = 128;
+
+uint32_t frame_size(uint32_t mtu) { return mtu + uint32_t{net::kEthernetHeaderSize} + 4; }
+
+std::string argument(const DpdkPortSpec& spec, const std::string& key) {
+  const auto found = spec.arguments.find(key);
+  return found != spec.arguments.end() ? found->second : "";
+}
+
+uint32_t number(const DpdkPortSpec& spec, const std::string& key, uint32_t least, uint32_t most) {
+  if (const auto value = parse_number(argument(spec, key), least, most)) return *value;
+  refuse(EINVAL, "{} is '{}'; with this MTU it must be from {} to {}", key, argument(spec, key),
+         least, most);
+}
+
+std::optional<Interface> kernel_interface(const DpdkPortSpec& spec) {
+  const auto interfaces = list_interfaces();
+  const auto found = std::ranges::find(interfaces, argument(spec, "iface"), &Interface::name);
+  return found != interfaces.end() ? std::optional(*found) : std::nullopt;
+}
+
+void check_memif(const DpdkPortSpec& spec, uint32_t mtu) {
+  const std::string role = argument(spec, "role");
+  if (role != "server" && role != "client") {
+    refuse(EINVAL, "role is '{}'; give role=server at one end and role=client at the other", role);
+  }
+  number(spec, "bsize", frame_size(mtu), UINT16_MAX);
+  number(spec, "rsize", 1, 14);
+  const std::string socket = argument(spec, "socket");
+  if (socket.empty()) refuse(EINVAL, "memif needs socket=PATH, the same at both ends");
+  if (socket.size() >= sizeof(sockaddr_un::sun_path)) {
+    refuse(ENAMETOOLONG, "the socket path {} is longer than {} bytes", socket,
+           sizeof(sockaddr_un::sun_path) - 1);
+  }
+  const std::string directory = fs::path(socket).parent_path();
+  if (spec.memif_socket_file() && access(directory.c_str(), R_OK | W_OK) != 0) {
+    const int code = errno;
+    refuse(code, "the socket's directory {} must be readable and writable: {}", directory,
+           describe_errno(code));
+  }
+}
+
+void check_af_packet(const DpdkPortSpec& spec, uint32_t mtu) {
+  const std::string name = argument(spec, "iface");
+  const auto interface = kernel_interface(spec);
+  if (!interface)
+    refuse(ENODEV, "there is no interface '{}'; give iface=NAME from `ip link`", name);
+  if (!interface->up) refuse(ENETDOWN, "{0} is down; run `ip link set {0} up`", name);
+  if (interface->mtu < mtu) {
+    refuse(EINVAL, "{0} has MTU {1}; give --mtu {1}, or run `ip link set {0} mtu {2}`", name,
+           interface->mtu, mtu);
+  }
+  number(spec, "framesz", frame_size(mtu) + kAfPacketOverhead, 1 << 15);
+  number(spec, "framecnt", 1, 1 << 15);
+  const int probe = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+  if (probe < 0) {
+    refuse(EPERM, "af_packet needs CAP_NET_RAW; run as root, or inside `unshare -Urn`");
+  }
+  close(probe);
+}
+
+void check_pci(const DpdkPortSpec& spec) {
+  if (!fs::exists(fs::path("/sys/bus/pci/devices") / spec.name)) {
+    refuse(ENODEV,
+           "there is no PCI device {}; give an address from `lspci -D`, or a virtual device such "
+           "as net_memif0,role=server,socket=PATH",
+           spec.name);
+  }
+}
+
+}  // namespace
+
+DpdkPortSpec DpdkPortSpec::parse(const std::string& text) {
+  const std::vector<std::string> items = split_list(text);
+  if (items.empty()) refuse(EINVAL, "'{}' names no port", text);
+  DpdkPortSpec spec;
+  spec.name = to_lower(items.front());
+  if (spec.name.starts_with("net_memif")) {
+    spec.kind = Kind::kMemif;
+  } else if (spec.name.starts_with("net_af_packet")) {
+    spec.kind = Kind::kAfPacket;
+  } else if (spec.name.starts_with("net_")) {
+    spec.kind = Kind::kOtherVirtual;
+  } else if (std::ranges::count(spec.name, ':') == 1) {
+    spec.name = "0000:" + spec.name;
+  }
+  for (const std::string& item : std::span(items).subspan(1)) {
+    const size_t equals = item.find('=');
+    if (equals == std::string::npos) refuse(EINVAL, "'{}' is not KEY=VALUE", item);
+    const std::string key = to_lower(item.substr(0, equals));
+    const std::string value = item.substr(equals + 1);
+    spec.arguments[key] = key == "role" || key == "socket-abstract" ? to_lower(value) : value;
+  }
+  return spec;
+}
+
+bool DpdkPortSpec::is_memif_client() const {
+  return kind == Kind::kMemif && argument(*this, "role") == "client";
+}
+
+std::optional<std::string> DpdkPortSpec::memif_socket_file() const {
+  if (kind != Kind::kMemif || argument(*this, "socket-abstract") == "yes") return std::nullopt;
+  return argument(*this, "socket");
+}
+
+void DpdkPortSpec::complete(uint32_t mtu, const net::IpAddress& own_address) {
+  const auto fill = [this](const char* key, const auto& value) {
+    arguments.try_emplace(key, fmt::to_string(value));
+  };
+  if (kind == Kind::kMemif) {
+    fill("role", "client");
+    // An abstract socket checks no credentials.
+    fill("socket-abstract", "no");
+    // Frames longer than a buffer get corrupted. The ends use the smaller of their two sizes.
+    fill("bsize", (frame_size(std::max(mtu, default_mtu())) + 63) / 64 * 64);
+    fill("rsize", 8);
+    // A random MAC would leave the peer's neighbour entry stale after a restart.
+    fill("mac", net::to_string(net::mac_for(own_address)));
+    if (const auto file = memif_socket_file(); file && !file->empty()) {
+      arguments["socket"] = fs::absolute(*file);
+    }
+  } else if (kind == Kind::kAfPacket) {
+    const uint32_t frame = std::bit_ceil(frame_size(mtu) + kAfPacketOverhead);
+    fill("framesz", frame);
+    fill("blocksz", std::max<int64_t>(frame, sysconf(_SC_PAGESIZE)));
+    fill("framecnt", kDefaultRingSize);
+  }
+}
+
+void DpdkPortSpec::check(uint32_t mtu) const {
+  if (kind == Kind::kMemif) check_memif(*this, mtu);
+  if (kind == Kind::kAfPacket) check_af_packet(*this, mtu);
+  if (kind == Kind::kPci) check_pci(*this);
+}
+
+std::optional<net::MacAddress> DpdkPortSpec::mac() const {
+  if (kind == Kind::kAfPacket) {
+    const auto interface = kernel_interface(*this);
+    return interface ? std::optional(interface->mac) : std::nullopt;
+  }
+  ether_addr parsed{};
+  if (ether_aton_r(argument(*this, "mac").c_str(), &parsed) == nullptr) return std::nullopt;
+  return std::bit_cast<net::MacAddress>(parsed);
+}
+
+uint16_t DpdkPortSpec::ring_size() const {
+  if (kind == Kind::kMemif) return uint16_t(1U << number(*this, "rsize", 1, 14));
+  if (kind == Kind::kAfPacket) return uint16_t(number(*this, "framecnt", 1, 1 << 15));
+  return kDefaultRingSize;
+}
+
+uint32_t DpdkPortSpec::buffer_size(uint32_t mtu) const {
+  if (kind == Kind::kAfPacket) return number(*this, "framesz", 1, 1 << 15);
+  // Some NICs take buffer sizes in whole kilobytes only.
+  return (frame_size(std::max(mtu, default_mtu())) + 1023) / 1024 * 1024;
+}
+
+std::vector<std::string> DpdkPortSpec::eal_arguments() const {
+  std::string device = name;
+  for (const auto& [key, value] : arguments) device += fmt::format(",{}={}", key, value);
+  if (kind == Kind::kPci) return {"--in-memory", "--no-telemetry", "-a", device};
+  return {"--no-huge", "--no-shconf", "--no-telemetry", "--no-pci", "--vdev", device};
+}
+
+}  // namespace softrnic::link

@@ -1,0 +1,43 @@
+// What `--dpdk` names, what that port needs, and how to tell DPDK of it. No DPDK code is called.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stack/net/address.hpp"
+
+namespace softrnic::link {
+
+struct DpdkPortSpec {
+  enum class Kind : uint8_t { kMemif, kAfPacket, kOtherVirtual, kPci };
+
+  Kind kind = Kind::kPci;
+  std::string name;
+  std::map<std::string, std::string> arguments;
+
+  /// From a PCI address or a virtual device's name, either followed by `,key=value` pairs.
+  static DpdkPortSpec parse(const std::string& text);
+
+  uint32_t default_mtu() const { return kind == Kind::kMemif ? 4200 : 1500; }
+  bool is_memif_client() const;
+  /// The file that a memif server creates, unless the user asked for an abstract socket.
+  std::optional<std::string> memif_socket_file() const;
+
+  /// Adds the arguments without which the driver would corrupt, truncate or expose frames.
+  void complete(uint32_t mtu, const net::IpAddress& own_address);
+  /// Throws, saying what is missing and how to get it, if the port is sure not to start.
+  void check(uint32_t mtu) const;
+
+  // These need a completed spec.
+
+  /// Nothing if only the started port can tell.
+  std::optional<net::MacAddress> mac() const;
+  uint16_t ring_size() const;
+  /// The room that the driver needs in each packet buffer.
+  uint32_t buffer_size(uint32_t mtu) const;
+  std::vector<std::string> eal_arguments() const;
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,28 @@
+// A way to the wire for whole Ethernet frames.
+#pragma once
+
+#include <span>
+
+#include "stack/base/bytes.hpp"
+#include "stack/base/time.hpp"
+
+namespace softrnic::link {
+
+class FramePort {
+ public:
+  virtual ~FramePort() = default;
+
+  /// The frames that the port can queue on receive.
+  virtual size_t capacity() const = 0;
+
+  /// One burst of frames, lent until the next call.
+  virtual std::span<const Bytes> receive(Time now) = 0;
+
+  /// Empty when the port pushes back. A reservation that is not committed lapses with the next.
+  virtual MutableBytes reserve(size_t size) = 0;
+  virtual void commit() = 0;
+  /// Returns false if committed frames are still waiting for room.
+  virtual bool flush() = 0;
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,59 @@
+// A network with a virtual clock, on which whole endpoints run without any I/O.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "stack/link/link.hpp"
+#include "stack/progress/task.hpp"
+
+namespace softrnic::link {
+
+class SimulatedNetwork {
+ public:
+  struct Packet {
+    net::Flow flow;
+    std::vector<uint8_t> payload;
+    Time sent;
+  };
+
+  static constexpr Duration kLatency = 5us;
+
+  /// The link must not outlive the network. Like a real one, it drops what it cannot queue.
+  std::unique_ptr<Link> attach(const net::IpAddress& address,
+                               const net::LinkProperties& properties);
+  void add_task(progress::Task& task) { tasks_.push_back(&task); }
+
+  Time now() const { return now_; }
+  uint64_t overruns() const { return overruns_; }
+
+  /// Sees every packet as it leaves a link, and may change it. Returning false loses it.
+  std::function<bool(Packet&)> tap = [](Packet&) { return true; };
+
+  /// Puts a packet on the wire as if a host had sent it, unseen by the tap.
+  void inject(Packet packet);
+
+  void run_for(Duration duration);
+  /// Returns false if there is still work after `limit` of virtual time.
+  bool run_until_idle(Duration limit = 10min);
+
+ private:
+  class Attachment;
+
+  struct Host {
+    size_t capacity = 0;
+    /// By time of arrival.
+    std::multimap<Time, Packet> inbound;
+  };
+
+  bool run_until(Time end);
+
+  Time now_ = Time(1s);
+  std::map<net::IpAddress, Host> hosts_;
+  std::vector<progress::Task*> tasks_;
+  uint64_t overruns_ = 0;
+};
+
+}  // namespace softrnic::link

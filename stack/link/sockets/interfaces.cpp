@@ -1,0 +1,61 @@
+#include "stack/link/sockets/interfaces.hpp"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netpacket/packet.h>
+#include <sys/ioctl.h>
+
+#include <memory>
+
+#include "stack/base/descriptor.hpp"
+#include "stack/base/error.hpp"
+#include "stack/link/sockets/socket_address.hpp"
+
+namespace softrnic::link {
+namespace {
+
+Interface describe(const ifaddrs& entry, const Descriptor& socket) {
+  Interface interface;
+  interface.name = entry.ifa_name;
+  interface.up = (entry.ifa_flags & IFF_UP) != 0;
+  interface.has_carrier = (entry.ifa_flags & IFF_RUNNING) != 0;
+  interface.loopback = (entry.ifa_flags & IFF_LOOPBACK) != 0;
+  if (entry.ifa_addr != nullptr) {
+    const auto* link = reinterpret_cast<const sockaddr_ll*>(entry.ifa_addr);
+    std::copy_n(link->sll_addr, std::min<size_t>(link->sll_halen, 6), interface.mac.begin());
+  }
+  ifreq request{};
+  interface.name.copy(request.ifr_name, IFNAMSIZ - 1);
+  if (ioctl(socket.get(), SIOCGIFINDEX, &request) == 0) {
+    interface.index = uint32_t(request.ifr_ifindex);
+  }
+  if (ioctl(socket.get(), SIOCGIFMTU, &request) == 0) interface.mtu = uint32_t(request.ifr_mtu);
+  return interface;
+}
+
+}  // namespace
+
+std::vector<Interface> list_interfaces() {
+  ifaddrs* first = nullptr;
+  checked(getifaddrs(&first), "list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  const Descriptor socket(
+      checked(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a socket"));
+
+  // Every link comes before the addresses. A tunnel's link entry has no address of its own.
+  std::vector<Interface> interfaces;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_PACKET;
+    if (family == AF_PACKET) interfaces.push_back(describe(*entry, socket));
+    if (family != AF_INET && family != AF_INET6) continue;
+    const std::string_view label = entry->ifa_name;  // An alias is named like "eth0:1".
+    const auto found =
+        std::ranges::find(interfaces, label.substr(0, label.find(':')), &Interface::name);
+    if (found != interfaces.end()) {
+      found->addresses.push_back(SocketAddress(*entry->ifa_addr).address());
+    }
+  }
+  return interfaces;
+}
+
+}  // namespace softrnic::link

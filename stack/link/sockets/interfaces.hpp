@@ -1,0 +1,25 @@
+// The kernel's network interfaces.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "stack/net/address.hpp"
+
+namespace softrnic::link {
+
+struct Interface {
+  std::string name;
+  uint32_t index = 0;
+  net::MacAddress mac{};
+  uint32_t mtu = 0;
+  bool up = false;
+  bool has_carrier = false;
+  bool loopback = false;
+  std::vector<net::IpAddress> addresses;
+};
+
+/// Those of this network namespace, in the kernel's order.
+std::vector<Interface> list_interfaces();
+
+}  // namespace softrnic::link

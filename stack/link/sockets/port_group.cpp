@@ -1,0 +1,101 @@
+#include "stack/link/sockets/port_group.hpp"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <sys/socket.h>
+
+#include <array>
+
+#include "stack/base/error.hpp"
+#include "stack/base/random.hpp"
+#include "stack/link/sockets/socket_address.hpp"
+
+namespace softrnic::link {
+namespace {
+
+/// The kernel grants this or `net.core.rmem_max`, whichever is less, and uses it only as needed.
+constexpr int kBufferSize = 4 << 20;
+
+void set_option(const Descriptor& socket, int level, int name, int value) {
+  checked(setsockopt(socket.get(), level, name, &value, sizeof value), "set a UDP socket option");
+}
+
+/// Dual-stack, unless the kernel has no IPv6.
+std::pair<Descriptor, SocketAddress> open_wildcard(uint16_t udp_port) {
+  constexpr int kType = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
+  const int dual_stack = socket(AF_INET6, kType, 0);
+  if (dual_stack < 0 && errno == EAFNOSUPPORT) {
+    return {Descriptor(checked(socket(AF_INET, kType, 0), "open a UDP socket")),
+            SocketAddress(net::IpAddress(std::array<uint8_t, 4>{}), udp_port)};
+  }
+  Descriptor socket(checked(dual_stack, "open a UDP socket"));
+  set_option(socket, SOL_IPV6, IPV6_V6ONLY, 0);
+  return {std::move(socket), SocketAddress(net::IpAddress(), udp_port)};
+}
+
+Descriptor open_slot(uint16_t udp_port) {
+  auto [socket, address] = open_wildcard(udp_port);
+  set_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
+  set_option(socket, SOL_SOCKET, SO_RCVBUF, kBufferSize);
+  set_option(socket, SOL_SOCKET, SO_SNDBUF, kBufferSize);
+  // With DF, an unconnected socket gives IPv4 ID 0, and then 1, 2, ... within a segmented send.
+  set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+  for (const int name : {IP_PKTINFO, IP_RECVTOS, IP_RECVTTL}) set_option(socket, SOL_IP, name, 1);
+  if (address.family() == AF_INET6) {
+    set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
+    for (const int name : {IPV6_RECVPKTINFO, IPV6_RECVTCLASS, IPV6_RECVHOPLIMIT}) {
+      set_option(socket, SOL_IPV6, name, 1);
+    }
+    // RoCE's UDP checksum is zero over IPv6 too.
+    set_option(socket, SOL_UDP, UDP_NO_CHECK6_RX, 1);
+  }
+  checked(bind(socket.get(), address.data(), SocketAddress::size()), "bind the RoCE UDP port");
+  return std::move(socket);
+}
+
+void steer(const Descriptor& socket) {
+  std::array<sock_filter, 4> code{{
+      BPF_STMT(BPF_LD | BPF_B | BPF_ABS, kSteeringOffset),
+      BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, kSlotCount, 1, 0),
+      BPF_STMT(BPF_RET | BPF_A, 0),
+      BPF_STMT(BPF_RET | BPF_K, 0),
+  }};
+  const sock_fprog program{code.size(), code.data()};
+  checked(setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof program),
+          "attach the steering program to the UDP port");
+}
+
+}  // namespace
+
+bool udp_port_is_taken(uint16_t udp_port) {
+  const auto [socket, address] = open_wildcard(udp_port);
+  return bind(socket.get(), address.data(), SocketAddress::size()) != 0 && errno == EADDRINUSE;
+}
+
+PortGroup create_port_group(uint16_t udp_port) {
+  PortGroup group;
+  while (group.size() < kSlotCount) group.push_back(open_slot(udp_port));
+  steer(group.front());
+  return group;
+}
+
+// From a random start, so that a dead process's QP numbers are seldom given out again soon.
+uint8_t claim_slot(const PortGroup& group) {
+  constexpr uint32_t kMemberSlots = kSlotCount - 1;
+  const uint32_t start = secure_random() % kMemberSlots;
+  for (uint32_t step = 0; step < kMemberSlots; ++step) {
+    const auto slot = uint8_t(1 + (start + step) % kMemberSlots);
+    struct flock whole {};
+    whole.l_type = F_WRLCK;
+    const int result = fcntl(group[slot].get(), F_SETLK, &whole);
+    if (result != 0 && (errno == EAGAIN || errno == EACCES)) continue;
+    checked(result, "lock a slot of the UDP port");
+    return slot;
+  }
+  refuse(EUSERS, "{} processes share this UDP port already; give further ones another --udp-port",
+         kMemberSlots);
+}
+
+}  // namespace softrnic::link

@@ -1,0 +1,29 @@
+// The sockets through which all of a user's processes share one UDP port.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "stack/base/descriptor.hpp"
+
+namespace softrnic::link {
+
+/// A SO_REUSEPORT group, in which the kernel steers each datagram to the socket that one of its
+/// bytes names. Closing a socket would renumber the others, so every member keeps them all open.
+using PortGroup = std::vector<Descriptor>;
+
+/// Slot 0 is the broker's. It gets QP 1's packets, and those that name no slot.
+inline constexpr uint8_t kSlotCount = 64;
+/// The top byte of the destination QP number, in the UDP payload.
+inline constexpr size_t kSteeringOffset = 5;
+
+/// Whether any socket at all is bound to the port.
+bool udp_port_is_taken(uint16_t udp_port);
+PortGroup create_port_group(uint16_t udp_port);
+
+/// Takes a free slot with a POSIX lock on its socket. The kernel frees it when the process ends
+/// and does not pass it to a child, so no slot is ever leaked or shared, whoever dies.
+uint8_t claim_slot(const PortGroup& group);
+
+}  // namespace softrnic::link

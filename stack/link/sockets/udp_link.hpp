@@ -1,0 +1,52 @@
+// The sockets link: one slot of a shared kernel UDP port.
+#pragma once
+
+#include "stack/link/link.hpp"
+#include "stack/link/sockets/udp_receiver.hpp"
+#include "stack/link/sockets/udp_sender.hpp"
+
+namespace softrnic::link {
+
+class UdpLink final : public Link {
+ public:
+  UdpLink(const Slot& slot, Counters& counters)
+      : socket_(slot.socket),
+        properties_{.udp_port = slot.udp_port,
+                    .free_source_port = false,
+                    .qpn_prefix = slot.number,
+                    .receive_packets = SIZE_MAX,
+                    .receive_bytes = receive_buffer_size(slot.socket)},
+        sender_(slot.socket, counters),
+        receiver_(slot, counters) {}
+
+  net::LinkProperties properties() const override { return properties_; }
+
+  std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time /*now*/) override {
+    return sender_.reserve(flow, size);
+  }
+  void commit() override { sender_.commit(); }
+  void flush(Time now) override { retry_ = sender_.flush() ? kNever : now + kRetryPause; }
+
+  size_t receive(net::DatagramReceiver& receiver, Time now) override {
+    return receiver_.receive(receiver, now);
+  }
+
+  Time next_deadline() const override { return retry_; }
+  int descriptor() const override { return socket_; }
+
+ private:
+  static size_t receive_buffer_size(int socket) {
+    int size = 0;
+    socklen_t length = sizeof size;
+    getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &size, &length);
+    return size_t(size);
+  }
+
+  int socket_;
+  net::LinkProperties properties_;
+  UdpSender sender_;
+  UdpReceiver receiver_;
+  Time retry_ = kNever;
+};
+
+}  // namespace softrnic::link

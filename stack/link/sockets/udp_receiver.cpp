@@ -1,0 +1,152 @@
+#include "stack/link/sockets/udp_receiver.hpp"
+
+#include <netinet/udp.h>
+
+#include <bit>
+
+#include "stack/link/sockets/port_group.hpp"
+
+namespace softrnic::link {
+namespace {
+
+/// Goes before a datagram that one member passes on to another. The kernel steers it like any
+/// packet, and only the group can send from its own port on the loopback address.
+struct Envelope {
+  /// No packet starts like this: the first byte is no opcode and the second no version.
+  static constexpr std::array<uint8_t, kSteeringOffset> kMark{0xff, 0xff, 'f', 'w', 'd'};
+
+  std::array<uint8_t, kSteeringOffset> mark = kMark;
+  uint8_t slot = 0;
+  uint16_t unused = 0;
+  net::Flow flow;
+};
+
+net::IpAddress loopback() { return net::IpAddress(std::array<uint8_t, 4>{127, 0, 0, 1}); }
+
+template <typename Value>
+Value value_of(const cmsghdr* header) {
+  Value value{};
+  std::memcpy(&value, CMSG_DATA(header), sizeof value);
+  return value;
+}
+
+/// Fills in what the IP header said. Returns the size of a train's datagrams, or 0 for one alone.
+size_t read_control(msghdr message, net::Flow& flow) {
+  size_t segment_size = 0;
+  for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
+       header = CMSG_NXTHDR(&message, header)) {
+    const auto is = [header](int level, int type) {
+      return header->cmsg_level == level && header->cmsg_type == type;
+    };
+    if (is(SOL_IP, IP_PKTINFO)) {
+      const auto info = value_of<in_pktinfo>(header);
+      flow.destination = net::IpAddress(bytes_of(info.ipi_addr));
+      flow.interface = uint32_t(info.ipi_ifindex);
+    } else if (is(SOL_IPV6, IPV6_PKTINFO)) {
+      const auto info = value_of<in6_pktinfo>(header);
+      flow.destination = net::IpAddress(bytes_of(info.ipi6_addr));
+      flow.interface = info.ipi6_ifindex;
+    } else if (is(SOL_IP, IP_TTL) || is(SOL_IPV6, IPV6_HOPLIMIT)) {
+      flow.hop_limit = uint8_t(value_of<int>(header));
+    } else if (is(SOL_IP, IP_TOS)) {
+      flow.traffic_class = value_of<uint8_t>(header);
+    } else if (is(SOL_IPV6, IPV6_TCLASS)) {
+      flow.traffic_class = uint8_t(value_of<int>(header));
+    } else if (is(SOL_UDP, UDP_GRO)) {
+      segment_size = size_t(value_of<int>(header));
+    }
+  }
+  return segment_size;
+}
+
+}  // namespace
+
+UdpReceiver::UdpReceiver(Slot slot, Counters& counters)
+    : slot_(std::move(slot)),
+      counters_(counters),
+      buffers_(std::make_unique_for_overwrite<Buffer[]>(kBatch)) {
+  // Without GRO, which came in Linux 5.0, the kernel hands over each datagram alone.
+  const int on = 1;
+  setsockopt(slot_.socket, SOL_UDP, UDP_GRO, &on, sizeof on);
+  for (size_t index = 0; index < kBatch; ++index) prepare(index);
+  // What is queued was meant for the slot's last owner. The bound is for a peer that never stops.
+  for (int stale = 0; stale < 1 << 16 && recv(slot_.socket, nullptr, 0, MSG_DONTWAIT) >= 0;)
+    ++stale;
+}
+
+size_t UdpReceiver::receive(net::DatagramReceiver& receiver, Time now) {
+  const int filled = recvmmsg(slot_.socket, messages_.data(), kBatch, MSG_DONTWAIT, nullptr);
+  size_t datagrams = 0;
+  for (size_t index = 0; int(index) < filled; ++index) {
+    datagrams += deliver(messages_[index], buffers_[index], receiver, now);
+    prepare(index);
+  }
+  return datagrams;
+}
+
+void UdpReceiver::prepare(size_t index) {
+  Buffer& buffer = buffers_[index];
+  buffer.vector = {buffer.data.data(), buffer.data.size()};
+  messages_[index].msg_hdr = {buffer.source.data(),
+                              SocketAddress::size(),
+                              &buffer.vector,
+                              1,
+                              buffer.control.data(),
+                              buffer.control.size(),
+                              0};
+}
+
+size_t UdpReceiver::deliver(const mmsghdr& message, const Buffer& buffer,
+                            net::DatagramReceiver& receiver, Time now) {
+  net::Flow flow{.source = buffer.source.address(),
+                 .source_port = buffer.source.port(),
+                 .destination_port = slot_.udp_port};
+  const size_t segment_size = read_control(message.msg_hdr, flow);
+  Reader train(Bytes(buffer.data).first(message.msg_len));
+  uint16_t index = 0;
+  do {
+    net::Datagram datagram{.flow = flow, .ip_id = index, .ip_id_is_guess = true};
+    datagram.payload = train.take(segment_size != 0 ? std::min(segment_size, train.remaining())
+                                                    : train.remaining());
+    const bool stray = index != 0 && datagram.payload.size() > kSteeringOffset &&
+                       datagram.payload[kSteeringOffset] != slot_.number;
+    if (stray) {
+      forward(datagram);
+      continue;
+    }
+    unwrap(datagram);
+    if (slot_.interfaces.empty() ||
+        std::ranges::count(slot_.interfaces, datagram.flow.interface) != 0) {
+      receiver.receive(datagram, now);
+    } else {
+      counters_.drop(Drop::kOtherInterface);
+    }
+  } while (++index, train.remaining() != 0);
+  return index;
+}
+
+// GRO merges by ports alone, and the kernel steers a train by its first datagram. A peer that
+// uses one source port for several of our processes therefore sends some packets astray.
+void UdpReceiver::forward(const net::Datagram& stray) {
+  Envelope envelope{.slot = stray.payload[kSteeringOffset], .flow = stray.flow};
+  std::array<iovec, 2> parts{{{&envelope, sizeof envelope},
+                              {const_cast<uint8_t*>(stray.payload.data()), stray.payload.size()}}};
+  SocketAddress group(loopback(), slot_.udp_port);
+  const msghdr message{
+      group.data(), SocketAddress::size(), parts.data(), parts.size(), nullptr, 0, 0};
+  if (sendmsg(slot_.socket, &message, MSG_DONTWAIT) < 0) return counters_.drop(Drop::kSendFailed);
+  counters_.add(Counter::kForwardedPackets);
+}
+
+void UdpReceiver::unwrap(net::Datagram& datagram) const {
+  Reader in(datagram.payload);
+  if (in.remaining() < sizeof(Envelope) ||
+      !std::ranges::equal(in.rest().first(kSteeringOffset), Envelope::kMark) ||
+      datagram.flow.source != loopback() || datagram.flow.source_port != slot_.udp_port) {
+    return;
+  }
+  datagram.flow = std::bit_cast<Envelope>(in.array<sizeof(Envelope)>()).flow;
+  datagram.payload = in.rest();
+}
+
+}  // namespace softrnic::link

@@ -1,0 +1,54 @@
+// Receives the datagrams of one slot of a port group, many to a system call.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "stack/base/counters.hpp"
+#include "stack/link/sockets/socket_address.hpp"
+#include "stack/net/datagram.hpp"
+
+namespace softrnic::link {
+
+struct Slot {
+  /// Borrowed from the port group.
+  int socket = -1;
+  uint8_t number = 0;
+  uint16_t udp_port = 0;
+  /// The indexes of the interfaces to take packets from. Empty means all.
+  std::vector<uint32_t> interfaces;
+};
+
+class UdpReceiver {
+ public:
+  UdpReceiver(Slot slot, Counters& counters);
+
+  size_t receive(net::DatagramReceiver& receiver, Time now);
+
+ private:
+  static constexpr size_t kBatch = 8;
+
+  /// Holds one datagram, or a train of them that the kernel has merged (GRO).
+  struct Buffer {
+    SocketAddress source;
+    iovec vector;
+    alignas(cmsghdr) std::array<uint8_t, 256> control;
+    alignas(64) std::array<uint8_t, 65536> data;
+  };
+
+  void prepare(size_t index);
+  size_t deliver(const mmsghdr& message, const Buffer& buffer, net::DatagramReceiver& receiver,
+                 Time now);
+  void forward(const net::Datagram& stray);
+  void unwrap(net::Datagram& datagram) const;
+
+  Slot slot_;
+  Counters& counters_;
+  std::unique_ptr<Buffer[]> buffers_;
+  std::array<mmsghdr, kBatch> messages_{};
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,129 @@
+#include "stack/link/sockets/udp_sender.hpp"
+
+#include <netinet/udp.h>
+
+#include "stack/base/error.hpp"
+#include "stack/base/log.hpp"
+
+namespace softrnic::link {
+namespace {
+
+/// UDP_MAX_SEGMENTS before Linux 6.9.
+constexpr size_t kMaxSegments = 64;
+/// What an IP length field can hold, less the largest IP header and the UDP header.
+constexpr size_t kMaxTrainSize = 65535 - 40 - 8;
+
+bool kernel_can_segment(int socket) {
+  int size = 0;
+  socklen_t length = sizeof size;
+  return getsockopt(socket, SOL_UDP, UDP_SEGMENT, &size, &length) == 0;
+}
+
+template <typename Value>
+void add_control(msghdr& message, int level, int type, const Value& value) {
+  auto* const header = reinterpret_cast<cmsghdr*>(static_cast<uint8_t*>(message.msg_control) +
+                                                  message.msg_controllen);
+  header->cmsg_len = CMSG_LEN(sizeof value);
+  header->cmsg_level = level;
+  header->cmsg_type = type;
+  std::memcpy(CMSG_DATA(header), &value, sizeof value);
+  message.msg_controllen += CMSG_SPACE(sizeof value);
+}
+
+}  // namespace
+
+UdpSender::UdpSender(int socket, Counters& counters)
+    : socket_(socket),
+      counters_(counters),
+      segmentation_(kernel_can_segment(socket)),
+      buffer_(std::make_unique_for_overwrite<uint8_t[]>(kBufferSize)) {}
+
+std::optional<net::Outgoing> UdpSender::reserve(const net::Flow& flow, size_t size) {
+  reserved_extends_ = extends_last_train(flow, size);
+  // A new train starts only where it can grow to full length.
+  if (!reserved_extends_ && (train_count_ == kMaxTrains || used_ + kMaxTrainSize > kBufferSize) &&
+      !flush()) {
+    return std::nullopt;
+  }
+  reserved_size_ = uint16_t(size);
+  if (!reserved_extends_) trains_[train_count_].flow = flow;
+  const bool numbered = reserved_extends_ && flow.source.is_v4();
+  return net::Outgoing{{buffer_.get() + used_, size},
+                       numbered ? trains_[train_count_ - 1].segments : uint16_t{0}};
+}
+
+void UdpSender::commit() {
+  if (!reserved_extends_) {
+    Train& train = trains_[train_count_++];
+    train.data = {buffer_.get() + used_, 0};
+    train.segment_size = reserved_size_;
+    train.segments = 0;
+  }
+  Train& train = trains_[train_count_ - 1];
+  train.data.iov_len += reserved_size_;
+  ++train.segments;
+  used_ += reserved_size_;
+  last_train_open_ = segmentation_ && reserved_size_ == train.segment_size;
+}
+
+bool UdpSender::flush() {
+  last_train_open_ = false;
+  for (size_t index = trains_sent_; index < train_count_; ++index) {
+    messages_[index].msg_hdr = describe(trains_[index]);
+  }
+  while (trains_sent_ < train_count_) {
+    const int sent = sendmmsg(socket_, &messages_[trains_sent_],
+                              unsigned(train_count_ - trains_sent_), MSG_DONTWAIT);
+    if (sent < 0 && (errno == EAGAIN || errno == EINTR)) return false;
+    if (sent < 0) give_up(trains_[trains_sent_], errno);
+    trains_sent_ += size_t(std::max(sent, 1));
+  }
+  used_ = train_count_ = trains_sent_ = 0;
+  return true;
+}
+
+bool UdpSender::extends_last_train(const net::Flow& flow, size_t size) const {
+  if (!last_train_open_) return false;
+  const Train& train = trains_[train_count_ - 1];
+  return size <= train.segment_size && train.segments < kMaxSegments &&
+         train.data.iov_len + size <= kMaxTrainSize && train.flow == flow;
+}
+
+// The source address is always named, since the ICRC covers it.
+msghdr UdpSender::describe(Train& train) {
+  const net::Flow& flow = train.flow;
+  train.destination = SocketAddress(flow.destination, flow.destination_port, flow.interface);
+  msghdr message{
+      train.destination.data(), SocketAddress::size(), &train.data, 1, train.control.data(), 0, 0};
+  const bool v4 = flow.source.is_v4();
+  if (v4) {
+    in_pktinfo source{};
+    std::memcpy(&source.ipi_spec_dst, flow.source.on_wire().data(), sizeof(in_addr));
+    add_control(message, SOL_IP, IP_PKTINFO, source);
+  } else {
+    in6_pktinfo source{{}, flow.source.is_link_local() ? flow.interface : 0};
+    std::memcpy(&source.ipi6_addr, flow.source.gid().data(), sizeof(in6_addr));
+    add_control(message, SOL_IPV6, IPV6_PKTINFO, source);
+  }
+  const int level = v4 ? SOL_IP : SOL_IPV6;
+  add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, int{flow.hop_limit});
+  if (flow.traffic_class != 0) {
+    add_control(message, level, v4 ? IP_TOS : IPV6_TCLASS, int{flow.traffic_class});
+  }
+  if (train.segments > 1) add_control(message, SOL_UDP, UDP_SEGMENT, train.segment_size);
+  return message;
+}
+
+// The train cannot be sent in pieces instead: its ICRCs are for the IDs of one segmented send.
+void UdpSender::give_up(const Train& train, int error) {
+  counters_.drop(Drop::kSendFailed, train.segments);
+  if (error == EIO && train.segments > 1) {
+    segmentation_ = false;
+    return log(LogLevel::kInfo, "the interface has no checksum offload, so GSO is now off");
+  }
+  log(LogLevel::kWarn, "cannot send from {} to {}: {}{}", train.flow.source.to_string(),
+      train.flow.destination.to_string(), describe_errno(error),
+      error == EMSGSIZE ? "; the route's MTU needs a smaller path_mtu" : "");
+}
+
+}  // namespace softrnic::link

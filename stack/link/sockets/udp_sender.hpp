@@ -1,0 +1,59 @@
+// Sends datagrams through a kernel socket, many to a system call.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <memory>
+
+#include "stack/base/counters.hpp"
+#include "stack/link/sockets/socket_address.hpp"
+#include "stack/net/datagram.hpp"
+
+namespace softrnic::link {
+
+/// Consecutive datagrams of one flow and size form a train, which the kernel takes as one packet
+/// and segments late (GSO). Only a train's last datagram may be shorter.
+class UdpSender {
+ public:
+  UdpSender(int socket, Counters& counters);
+
+  std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size);
+  void commit();
+  /// Returns false if the socket had no room for everything.
+  bool flush();
+
+ private:
+  static constexpr size_t kMaxTrains = 32;
+  static constexpr size_t kBufferSize = 136 << 10;
+
+  struct Train {
+    net::Flow flow;
+    iovec data{};
+    uint16_t segment_size = 0;
+    uint16_t segments = 0;
+    SocketAddress destination;
+    alignas(cmsghdr) std::array<uint8_t, 128> control{};
+  };
+
+  bool extends_last_train(const net::Flow& flow, size_t size) const;
+  static msghdr describe(Train& train);
+  void give_up(const Train& train, int error);
+
+  int socket_;
+  Counters& counters_;
+  bool segmentation_;
+
+  std::unique_ptr<uint8_t[]> buffer_;
+  size_t used_ = 0;
+  std::array<Train, kMaxTrains> trains_;
+  std::array<mmsghdr, kMaxTrains> messages_{};
+  size_t train_count_ = 0;
+  size_t trains_sent_ = 0;
+  bool last_train_open_ = false;
+
+  uint16_t reserved_size_ = 0;
+  bool reserved_extends_ = false;
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,67 @@
+// Ethernet and IP addresses.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "stack/base/bytes.hpp"
+
+namespace softrnic::net {
+
+using MacAddress = std::array<uint8_t, 6>;
+
+inline constexpr MacAddress kBroadcastMac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
+
+std::string to_string(const MacAddress& mac);
+
+/// The modified EUI-64 of RFC 4291 appendix A, which is also a RoCE port's GUID.
+std::array<uint8_t, 8> eui64(const MacAddress& mac);
+
+/// An IPv6 address, or an IPv4 address mapped into one. These 16 bytes are a RoCEv2 GID.
+class IpAddress {
+ public:
+  IpAddress() = default;
+  /// From 4 or 16 bytes in network order.
+  explicit IpAddress(Bytes bytes);
+
+  static std::optional<IpAddress> parse(const std::string& text);
+  static IpAddress link_local(const MacAddress& mac);
+
+  bool is_v4() const { return std::memcmp(bytes_.data(), kV4Prefix.data(), kV4Prefix.size()) == 0; }
+  bool is_unspecified() const;
+  bool is_multicast() const { return is_v4() ? bytes_[12] >> 4 == 0xe : bytes_[0] == 0xff; }
+  bool is_link_local() const { return bytes_[0] == 0xfe && (bytes_[1] & 0xc0) == 0x80; }
+
+  const std::array<uint8_t, 16>& gid() const { return bytes_; }
+  /// As an IP header holds it: 4 or 16 bytes.
+  Bytes on_wire() const { return Bytes(bytes_).last(is_v4() ? 4 : 16); }
+  std::string to_string() const;
+
+  bool operator==(const IpAddress& other) const {
+    return std::memcmp(bytes_.data(), other.bytes_.data(), bytes_.size()) == 0;
+  }
+  bool operator<(const IpAddress& other) const { return bytes_ < other.bytes_; }
+
+ private:
+  static constexpr std::array<uint8_t, 12> kV4Prefix{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+  std::array<uint8_t, 16> bytes_{};
+};
+
+/// A locally administered MAC that ends like `address`, for a port that has none of its own.
+MacAddress mac_for(const IpAddress& address);
+
+/// An interface address with the length of its network's prefix.
+struct Cidr {
+  IpAddress address;
+  unsigned prefix_length = 0;
+
+  static std::optional<Cidr> parse(const std::string& text);
+  bool contains(const IpAddress& other) const;
+};
+
+}  // namespace softrnic::net

@@ -1,0 +1,98 @@
+// UDP datagrams, and the two interfaces at which an engine meets a link.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include "stack/base/bytes.hpp"
+#include "stack/base/time.hpp"
+#include "stack/net/address.hpp"
+
+namespace softrnic::net {
+
+/// The IPv4 flags and fragment offset of a whole packet that must stay whole.
+inline constexpr uint16_t kDontFragment = 0x4000;
+
+/// The largest datagram that any link carries: a 4096-byte path MTU and its headers.
+inline constexpr size_t kMaxDatagramSize = 4096 + 64;
+
+/// What the IP and UDP headers of one direction of a conversation have in common.
+struct Flow {
+  IpAddress source;
+  IpAddress destination;
+  uint16_t source_port = 0;
+  uint16_t destination_port = 0;
+  uint8_t traffic_class = 0;
+  uint8_t hop_limit = 64;
+  uint32_t flow_label = 0;
+  /// The kernel's index of the interface, which scopes a link-local address.
+  uint32_t interface = 0;
+  /// Not on the wire. Datagrams of different streams never share a segmented send.
+  uint32_t stream = 0;
+
+  bool operator==(const Flow&) const = default;
+};
+
+struct Datagram {
+  Flow flow;
+  uint16_t ip_id = 0;
+  uint16_t ip_flags = kDontFragment;
+  /// A kernel socket hides the IPv4 ID. A receiver that works out the real one writes it back.
+  bool ip_id_is_guess = false;
+  Bytes payload;
+};
+
+/// Room in a link for one datagram, and the IPv4 ID that it will travel under.
+struct Outgoing {
+  MutableBytes payload;
+  uint16_t ip_id = 0;
+};
+
+/// What an engine must know of the link under it.
+struct LinkProperties {
+  uint16_t udp_port = 0;
+  /// False when every datagram leaves from `udp_port`.
+  bool free_source_port = true;
+  /// The top byte of the QP numbers whose packets reach this link.
+  uint8_t qpn_prefix = 0;
+  /// What the link can queue on receive. A peer is taken to be able to queue as much.
+  size_t receive_packets = 0;
+  size_t receive_bytes = SIZE_MAX;
+
+  /// Linux charges a socket for a buffer rounded up to a power of two, and for its bookkeeping.
+  size_t capacity(size_t datagram_size) const {
+    return std::min(receive_packets, receive_bytes / (2 * datagram_size + 1024));
+  }
+};
+
+class DatagramSender {
+ public:
+  virtual ~DatagramSender() = default;
+
+  /// Returns nothing when the link pushes back. A reservation that is not committed lapses with
+  /// the next one.
+  virtual std::optional<Outgoing> reserve(const Flow& flow, size_t size, Time now) = 0;
+  virtual void commit() = 0;
+};
+
+class DatagramReceiver {
+ public:
+  virtual ~DatagramReceiver() = default;
+
+  /// The payload is lent for the length of the call, during which nothing may be sent.
+  virtual void receive(Datagram& datagram, Time now) = 0;
+};
+
+/// A protocol over UDP that does no I/O of its own.
+class DatagramEngine : public DatagramReceiver {
+ public:
+  /// Runs the timers that are due and sends a bounded burst. Returns the number of packets.
+  virtual size_t transmit(DatagramSender& sender, Time now) = 0;
+  /// When `transmit` next has work, if nothing is received or posted before then.
+  virtual Time next_deadline() const = 0;
+  /// Makes everything that is being held back due at once.
+  virtual void release_held() = 0;
+};
+
+}  // namespace softrnic::net

@@ -1,0 +1,142 @@
+#include "stack/net/discovery.hpp"
+
+#include "stack/net/frame.hpp"
+
+namespace softrnic::net {
+namespace {
+
+constexpr size_t kArpSize = 28;
+/// Hardware type Ethernet, protocol IPv4, and the lengths of their addresses.
+constexpr std::array<uint8_t, 6> kArpPreamble{0, 1, 8, 0, 6, 4};
+constexpr uint16_t kArpRequest = 1;
+constexpr uint16_t kArpReply = 2;
+
+constexpr uint8_t kSolicitation = 135;
+constexpr uint8_t kAdvertisement = 136;
+constexpr uint8_t kSourceMacOption = 1;
+constexpr uint8_t kTargetMacOption = 2;
+constexpr uint32_t kSolicited = 0x4000'0000;
+constexpr uint32_t kOverride = 0x2000'0000;
+constexpr size_t kMessageSize = 24;
+constexpr size_t kOptionUnit = 8;
+/// A hop limit that no router has lowered proves that the sender is on this link.
+constexpr uint8_t kOnLinkHopLimit = 255;
+
+uint16_t icmpv6_checksum(const Flow& flow, Bytes message) {
+  std::array<uint8_t, 8> length_and_protocol{};
+  Writer out(length_and_protocol);
+  out.u32(uint32_t(message.size()));
+  out.u32(uint32_t(Protocol::kIcmpv6));
+  return internet_checksum(
+      {flow.source.gid(), flow.destination.gid(), length_and_protocol, message});
+}
+
+IpAddress solicited_node(const IpAddress& target) {
+  std::array<uint8_t, 16> group{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff};
+  std::ranges::copy(Bytes(target.gid()).last(3), group.end() - 3);
+  return IpAddress(group);
+}
+
+IpAddress all_nodes() {
+  return IpAddress(std::array<uint8_t, 16>{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1});
+}
+
+MacAddress multicast_mac(const IpAddress& group) {
+  const auto& bytes = group.gid();
+  return {0x33, 0x33, bytes[12], bytes[13], bytes[14], bytes[15]};
+}
+
+std::vector<uint8_t> build_arp(const Discovery& message, const MacAddress& target_mac) {
+  std::vector<uint8_t> frame(kEthernetHeaderSize + kArpSize);
+  Writer out(frame);
+  write_ethernet(
+      out, {message.is_question ? kBroadcastMac : target_mac, message.sender_mac, EtherType::kArp});
+  out.bytes(kArpPreamble);
+  out.u16(message.is_question ? kArpRequest : kArpReply);
+  out.bytes(message.sender_mac);
+  out.bytes(message.sender.on_wire());
+  out.bytes(target_mac);
+  out.bytes(message.target.on_wire());
+  return frame;
+}
+
+std::vector<uint8_t> build_neighbour_discovery(const Discovery& message,
+                                               const MacAddress& target_mac) {
+  // A node that probes for a duplicate address has none of its own to be answered at.
+  const bool answers_probe = !message.is_question && message.target.is_unspecified();
+  Datagram datagram;
+  Flow& flow = datagram.flow;
+  flow.source = message.sender;
+  flow.destination = message.is_question ? solicited_node(message.target) : message.target;
+  if (answers_probe) flow.destination = all_nodes();
+  flow.hop_limit = kOnLinkHopLimit;
+
+  std::vector<uint8_t> frame(kEthernetHeaderSize + kIpv6HeaderSize + kMessageSize + kOptionUnit);
+  Writer out(frame);
+  write_ethernet(out,
+                 {flow.destination.is_multicast() ? multicast_mac(flow.destination) : target_mac,
+                  message.sender_mac, EtherType::kIpv6});
+  write_ip(out, datagram, Protocol::kIcmpv6, kMessageSize + kOptionUnit);
+  const MutableBytes body = out.rest();
+  out.u8(message.is_question ? kSolicitation : kAdvertisement);
+  out.zeros(3);
+  out.u32(message.is_question ? 0 : kOverride | (answers_probe ? 0 : kSolicited));
+  out.bytes((message.is_question ? message.target : message.sender).gid());
+  out.u8(message.is_question ? kSourceMacOption : kTargetMacOption);
+  out.u8(1);
+  out.bytes(message.sender_mac);
+  Writer(body.subspan(2)).u16(icmpv6_checksum(flow, body));
+  return frame;
+}
+
+}  // namespace
+
+std::optional<Discovery> parse_arp(Bytes payload) {
+  if (payload.size() < kArpSize) return std::nullopt;
+  Reader in(payload);
+  if (in.array<6>() != kArpPreamble) return std::nullopt;
+  const uint16_t operation = in.u16();
+  if (operation != kArpRequest && operation != kArpReply) return std::nullopt;
+  Discovery message;
+  message.is_question = operation == kArpRequest;
+  message.sender_mac = in.array<6>();
+  message.sender = IpAddress(in.take(4));
+  in.take(6);
+  message.target = IpAddress(in.take(4));
+  return message;
+}
+
+std::optional<Discovery> parse_neighbour_discovery(const Datagram& datagram,
+                                                   const MacAddress& frame_source) {
+  const Flow& flow = datagram.flow;
+  if (flow.source.is_v4() || flow.hop_limit != kOnLinkHopLimit ||
+      datagram.payload.size() < kMessageSize || icmpv6_checksum(flow, datagram.payload) != 0) {
+    return std::nullopt;
+  }
+  Reader in(datagram.payload);
+  const uint8_t type = in.u8();
+  if ((type != kSolicitation && type != kAdvertisement) || in.u8() != 0) return std::nullopt;
+  in.take(6);
+  const IpAddress subject(in.take(16));
+  if (subject.is_v4()) return std::nullopt;
+  Discovery message = type == kSolicitation
+                          ? Discovery{true, flow.source, frame_source, subject}
+                          : Discovery{false, subject, frame_source, flow.destination};
+  while (in.remaining() >= kOptionUnit) {
+    const uint8_t option = in.u8();
+    const size_t size = in.u8() * kOptionUnit;
+    if (size == 0 || size - 2 > in.remaining()) return std::nullopt;
+    Reader value(in.take(size - 2));
+    if (option == (message.is_question ? kSourceMacOption : kTargetMacOption)) {
+      message.sender_mac = value.array<6>();
+    }
+  }
+  return message;
+}
+
+std::vector<uint8_t> build_discovery(const Discovery& message, const MacAddress& target_mac) {
+  return message.sender.is_v4() ? build_arp(message, target_mac)
+                                : build_neighbour_discovery(message, target_mac);
+}
+
+}  // namespace softrnic::net

@@ -1,0 +1,102 @@
+#include "stack/net/neighbours.hpp"
+
+#include <utility>
+
+#include "stack/base/log.hpp"
+
+namespace softrnic::net {
+
+Neighbours::Neighbours(const MacAddress& own_mac, std::vector<IpAddress> own_addresses,
+                       Counters& counters)
+    : own_mac_(own_mac), own_addresses_(std::move(own_addresses)), counters_(counters) {
+  // An announcement (RFC 5227) corrects peers that knew the address under another MAC.
+  for (const IpAddress& address : own_addresses_) {
+    if (address.is_v4()) post(build_discovery({true, address, own_mac_, address}));
+  }
+}
+
+bool Neighbours::is_own(const IpAddress& address) const {
+  return std::ranges::find(own_addresses_, address) != own_addresses_.end();
+}
+
+const MacAddress* Neighbours::resolve(const IpAddress& hop, const IpAddress& source, Time now) {
+  auto found = entries_.find(hop);
+  if (found == entries_.end()) {
+    if (!make_room()) return nullptr;
+    found = entries_.try_emplace(hop).first;
+  }
+  Entry& entry = found->second;
+  if (entry.questions == 0 && (!entry.mac || now - entry.confirmed > kLifetime)) {
+    entry.asker = source;
+    ask(hop, entry, now);
+  }
+  return entry.mac ? &*entry.mac : nullptr;
+}
+
+void Neighbours::hold(const IpAddress& hop, Frame frame) {
+  const auto found = entries_.find(hop);
+  if (found == entries_.end() || found->second.held.size() == kMaxHeldFrames) {
+    return counters_.drop(Drop::kNoNeighbour);
+  }
+  found->second.held.push_back(std::move(frame));
+}
+
+void Neighbours::receive(const Discovery& message, Time now) {
+  if (message.sender_mac == own_mac_) return;
+  const bool asks_us = message.is_question && is_own(message.target);
+  if (asks_us) {
+    post(build_discovery({false, message.target, own_mac_, message.sender}, message.sender_mac));
+  }
+  // RFC 826: update any sender that we know, but add only one that is talking to us.
+  if (!entries_.contains(message.sender) && !(asks_us && make_room())) return;
+  Entry& entry = entries_[message.sender];
+  entry.mac = message.sender_mac;
+  entry.confirmed = now;
+  entry.questions = 0;
+  for (Frame& frame : std::exchange(entry.held, {})) {
+    Writer(frame).bytes(message.sender_mac);
+    post(std::move(frame));
+  }
+}
+
+void Neighbours::run_timers(Time now) {
+  if (now < next_question_) return;
+  next_question_ = kNever;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto current = next++;
+    auto& [hop, entry] = *current;
+    if (entry.questions == 0) continue;
+    if (now < entry.asked + kAskInterval) {
+      next_question_ = std::min(next_question_, entry.asked + kAskInterval);
+    } else if (entry.questions < kMaxQuestions) {
+      ask(hop, entry, now);
+    } else {
+      log(LogLevel::kWarn, "{} does not answer {}; check --addr and that the peer is on this link",
+          hop.to_string(), hop.is_v4() ? "ARP" : "neighbour discovery");
+      counters_.drop(Drop::kNoNeighbour, entry.held.size());
+      entries_.erase(current);
+    }
+  }
+}
+
+void Neighbours::ask(const IpAddress& hop, Entry& entry, Time now) {
+  post(build_discovery({true, entry.asker, own_mac_, hop}));
+  ++entry.questions;
+  entry.asked = now;
+  next_question_ = std::min(next_question_, now + kAskInterval);
+}
+
+void Neighbours::post(Frame frame) {
+  if (outbox_.size() >= kMaxEntries) return counters_.drop(Drop::kSendFailed);
+  outbox_.push_back(std::move(frame));
+}
+
+// Forgetting a settled entry costs one question, so a full table starts afresh.
+bool Neighbours::make_room() {
+  if (entries_.size() >= kMaxEntries) {
+    std::erase_if(entries_, [](const auto& item) { return item.second.questions == 0; });
+  }
+  return entries_.size() < kMaxEntries;
+}
+
+}  // namespace softrnic::net

@@ -1,0 +1,66 @@
+// Finds the MAC addresses of next hops, and holds frames until it has them.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "stack/base/counters.hpp"
+#include "stack/base/time.hpp"
+#include "stack/net/discovery.hpp"
+
+namespace softrnic::net {
+
+class Neighbours {
+ public:
+  using Frame = std::vector<uint8_t>;
+
+  static constexpr size_t kMaxEntries = 4096;
+  /// More than a QP's send window, so that its first burst is not lost.
+  static constexpr size_t kMaxHeldFrames = 512;
+  /// Shorter than common ACK time-outs, so that a lost question costs a QP no retry.
+  static constexpr Duration kAskInterval = 50ms;
+  static constexpr int kMaxQuestions = 20;
+  static constexpr Duration kLifetime = 30s;
+
+  Neighbours(const MacAddress& own_mac, std::vector<IpAddress> own_addresses, Counters& counters);
+
+  bool is_own(const IpAddress& address) const;
+
+  /// The MAC of `hop`, or null while it is being asked for. An old entry serves until it has been
+  /// confirmed or has failed to be.
+  const MacAddress* resolve(const IpAddress& hop, const IpAddress& source, Time now);
+  /// Keeps a frame for a hop that `resolve` did not know. Its destination is filled in later.
+  void hold(const IpAddress& hop, Frame frame);
+
+  void receive(const Discovery& message, Time now);
+  void run_timers(Time now);
+  Time next_deadline() const { return next_question_; }
+
+  /// Frames that are ready for the wire, oldest first. The link takes them from here.
+  std::deque<Frame>& outbox() { return outbox_; }
+
+ private:
+  struct Entry {
+    std::optional<MacAddress> mac;
+    Time confirmed;
+    /// While `questions` is above zero, we are asking from this address.
+    IpAddress asker;
+    int questions = 0;
+    Time asked;
+    std::vector<Frame> held;
+  };
+
+  void ask(const IpAddress& hop, Entry& entry, Time now);
+  void post(Frame frame);
+  bool make_room();
+
+  MacAddress own_mac_;
+  std::vector<IpAddress> own_addresses_;
+  Counters& counters_;
+  std::map<IpAddress, Entry> entries_;
+  std::deque<Frame> outbox_;
+  Time next_question_ = kNever;
+};
+
+}  // namespace softrnic::net

@@ -1,0 +1,42 @@
+#include "stack/progress/spare_core.hpp"
+
+#include <sched.h>
+
+#include <cstdio>
+#include <ctime>
+#include <memory>
+
+namespace softrnic::progress {
+namespace {
+
+/// The kernel adds up the CPU time of other running threads once a tick, which is up to 10 ms.
+constexpr Duration kSamplePeriod = 10ms;
+
+Duration cpu_time(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+bool every_runnable_thread_has_a_core() {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(fopen("/proc/loadavg", "re"), fclose);
+  int runnable = 0;
+  cpu_set_t cores;
+  return file && fscanf(file.get(), "%*s %*s %*s %d", &runnable) == 1 &&
+         sched_getaffinity(0, sizeof cores, &cores) == 0 && runnable <= CPU_COUNT(&cores);
+}
+
+}  // namespace
+
+bool SpareCore::available(Time now) {
+  if (now - sampled_ < kSamplePeriod) return available_;
+  const Duration program_time =
+      cpu_time(CLOCK_PROCESS_CPUTIME_ID) - cpu_time(CLOCK_THREAD_CPUTIME_ID);
+  const bool program_sleeps = program_time - program_time_ < kSamplePeriod / 20;
+  available_ = program_sleeps || every_runnable_thread_has_a_core();
+  sampled_ = now;
+  program_time_ = program_time;
+  return available_;
+}
+
+}  // namespace softrnic::progress

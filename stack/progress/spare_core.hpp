@@ -1,0 +1,20 @@
+// Tells the progress thread whether spinning would take a core from the program.
+#pragma once
+
+#include "stack/base/time.hpp"
+
+namespace softrnic::progress {
+
+/// A core is spare if the program's own threads are asleep, or if the machine has no more
+/// runnable threads than this process has cores. Use it on the progress thread only.
+class SpareCore {
+ public:
+  bool available(Time now);
+
+ private:
+  Time sampled_;
+  Duration program_time_{};
+  bool available_ = false;
+};
+
+}  // namespace softrnic::progress

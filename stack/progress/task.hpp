@@ -1,0 +1,26 @@
+// What a worker keeps moving: an engine joined to its link.
+#pragma once
+
+#include <cstddef>
+
+#include "stack/base/time.hpp"
+
+namespace softrnic::progress {
+
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  /// Each of these does a bounded amount of work, and returns the number of packets.
+  virtual size_t receive(Time now) = 0;
+  virtual size_t transmit(Time now) = 0;
+
+  /// When there is work next, if nothing arrives and nothing is posted.
+  virtual Time next_deadline() const = 0;
+  /// Makes everything that is being held back due at once.
+  virtual void release_held() = 0;
+  /// Becomes readable when something arrives. It is -1 if the link has to be polled.
+  virtual int descriptor() const = 0;
+};
+
+}  // namespace softrnic::progress

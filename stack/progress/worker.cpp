@@ -1,0 +1,186 @@
+#include "stack/progress/worker.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "stack/base/error.hpp"
+#include "stack/base/log.hpp"
+#include "stack/base/thread.hpp"
+
+namespace softrnic::progress {
+namespace {
+
+/// The program counts as polling after this many polls, until it pauses for this long.
+constexpr uint32_t kPollsToTakeOver = 8;
+constexpr Duration kPause = 20us;
+
+/// While the program polls, the thread looks in at growing intervals. Each look costs the poller
+/// a few microseconds; twice the longest is the most that a batched post can wait.
+constexpr Duration kShortestNap = 15us;
+constexpr Duration kLongestNap = 250us;
+
+/// On a link that must be polled, the nap grows with the silence, up to this.
+constexpr Duration kIdleNap = 1ms;
+constexpr int kSilencePerNap = 16;
+
+constexpr Duration kSpinAfterTraffic = 200us;
+
+/// A few requests in flight look like an exchange, and leave at once. More look like a stream.
+constexpr size_t kBacklogToBatch = 4;
+constexpr size_t kMostBatchedPosts = 32;
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+}  // namespace
+
+void Worker::start(Task& task, std::optional<unsigned> poll_core) {
+  alarm_ = Descriptor(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"));
+  pinned_ = poll_core.has_value();
+  thread_ = start_thread("softrnic", [this] { run(); });
+  task_ = &task;
+  if (!poll_core) return;
+  cpu_set_t core;
+  CPU_ZERO(&core);
+  CPU_SET(*poll_core, &core);
+  if (const int error = pthread_setaffinity_np(thread_.native_handle(), sizeof core, &core)) {
+    log(LogLevel::kError, "--poll-core {}: cannot pin the progress thread: {}", *poll_core,
+        describe_errno(error));
+  }
+}
+
+void Worker::stop() {
+  if (!thread_.joinable()) return;
+  stopping_ = true;
+  wake_thread();
+  thread_.join();
+}
+
+// On the program's threads.
+
+void Worker::poll() {
+  if (task_ == nullptr) return;
+  const Time now = Clock::now();
+  const uint32_t polls = std::min(polls_.load(kRelaxed) + 1, kPollsToTakeOver);
+  polls_.store(polls, kRelaxed);
+  last_call_.store(kNever, kRelaxed);
+  size_t packets = std::exchange(batched_posts_, 0) != 0 ? task_->transmit(now) : 0;
+  packets += task_->receive(now);
+  packets += task_->transmit(now);
+  if (packets != 0) {
+    note_traffic();
+  } else {
+    last_call_.store(now, kRelaxed);
+  }
+  // Left waiting on the link, the thread would be woken by every packet.
+  const Time asleep_until = asleep_until_.load(kRelaxed);
+  if (asleep_until != kAtOnce && (polls == kPollsToTakeOver || sleep_limit(now) < asleep_until)) {
+    wake_thread();
+  }
+}
+
+void Worker::on_posted(size_t backlog) {
+  const bool attended = asleep_until_.load(kRelaxed) == kAtOnce && !stopping_.load(kRelaxed);
+  if (attended && backlog >= kBacklogToBatch && ++batched_posts_ < kMostBatchedPosts) return;
+  transmit(Clock::now());
+}
+
+void Worker::on_armed() {
+  polls_.store(0);
+  if (napping_.exchange(false)) wake_thread();
+}
+
+void Worker::flush() {
+  if (task_ == nullptr) return;
+  task_->release_held();
+  transmit(Clock::now());
+}
+
+void Worker::transmit(Time now) {
+  batched_posts_ = 0;
+  last_call_.store(kNever, kRelaxed);
+  if (task_->transmit(now) != 0) {
+    note_traffic();
+  } else {
+    last_call_.store(now, kRelaxed);
+  }
+  if (sleep_limit(now) < asleep_until_.load(kRelaxed)) wake_thread();
+}
+
+void Worker::note_traffic() {
+  last_traffic_ = Clock::now();
+  last_call_.store(last_traffic_, kRelaxed);
+}
+
+Time Worker::sleep_limit(Time now) const {
+  const Time deadline = task_->next_deadline();
+  if (task_->descriptor() >= 0) return deadline;
+  const Duration silence = now - last_traffic_;
+  return std::min(deadline, now + std::clamp(silence / kSilencePerNap, kShortestNap, kIdleNap));
+}
+
+void Worker::wake_thread() {
+  asleep_until_.store(kAtOnce, kRelaxed);
+  eventfd_write(alarm_.get(), 1);
+}
+
+// On the progress thread.
+
+void Worker::run() {
+  prctl(PR_SET_TIMERSLACK, 1);
+  Duration nap = kShortestNap;
+  while (!stopping_.load(kRelaxed)) {
+    const Time now = Clock::now();
+    if (!program_is_polling(now)) {
+      nap = kShortestNap;
+      const Time deadline = take_turn(now);
+      if (deadline != kAtOnce) sleep_until(deadline, task_->descriptor());
+      asleep_until_.store(kAtOnce, kRelaxed);
+    } else if (pinned_) {
+      while (Clock::now() < now + kPause / 4) {
+      }
+    } else {
+      napping_ = true;
+      if (polls_.load() != 0) sleep_until(now + nap, -1);
+      napping_ = false;
+      nap = std::min(nap * 2, kLongestNap);
+    }
+  }
+}
+
+bool Worker::program_is_polling(Time now) {
+  if (last_call_.load(kRelaxed) < now - kPause) polls_.store(0, kRelaxed);
+  return polls_.load(kRelaxed) == kPollsToTakeOver;
+}
+
+Time Worker::take_turn(Time now) {
+  const bool may_spin = pinned_ || spare_core_.available(now);
+  const std::lock_guard lock(mutex_);
+  now = Clock::now();
+  batched_posts_ = 0;
+  const size_t received = task_->receive(now);
+  if (received + task_->transmit(now) != 0) last_traffic_ = now;
+  const Time limit = sleep_limit(now);
+  if (pinned_ || limit <= now || (may_spin && now < last_traffic_ + kSpinAfterTraffic)) {
+    return kAtOnce;
+  }
+  // A polled link gives no sign that more is queued than one burst took.
+  if (received > 1 && task_->descriptor() < 0) return kAtOnce;
+  asleep_until_.store(limit, kRelaxed);
+  return limit;
+}
+
+void Worker::sleep_until(Time deadline, int descriptor) {
+  std::array<pollfd, 2> watched{{{alarm_.get(), POLLIN, 0}, {descriptor, POLLIN, 0}}};
+  const Duration left = std::max(deadline - Clock::now(), Duration::zero());
+  const timespec timeout{left / 1s, left % 1s / 1ns};
+  ppoll(watched.data(), watched.size(), deadline == kNever ? nullptr : &timeout, nullptr);
+  eventfd_t count = 0;
+  if (watched[0].revents != 0) eventfd_read(alarm_.get(), &count);
+}
+
+}  // namespace softrnic::progress

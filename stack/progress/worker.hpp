@@ -1,0 +1,72 @@
+// Drives a task: on the program's threads while they call, and on a thread of its own otherwise.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <thread>
+
+#include "stack/base/descriptor.hpp"
+#include "stack/progress/fair_mutex.hpp"
+#include "stack/progress/spare_core.hpp"
+#include "stack/progress/task.hpp"
+
+namespace softrnic::progress {
+
+/// One lock guards the task and every verbs object under it. Unless a method says otherwise, its
+/// caller holds that lock.
+class Worker {
+ public:
+  Worker() = default;
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() { stop(); }
+
+  FairMutex& mutex() { return mutex_; }
+
+  /// With a `poll_core`, the progress thread is pinned there and never sleeps.
+  void start(Task& task, std::optional<unsigned> poll_core);
+  /// Ends the progress thread. The caller does not hold the lock.
+  void stop();
+
+  /// The program has found a CQ empty.
+  void poll();
+  /// The program has posted to a send queue that held `backlog` work requests before.
+  void on_posted(size_t backlog);
+  /// The program has asked for an event, so it is about to stop polling. Needs no lock.
+  void on_armed();
+  /// Sends what is being held back or batched, as before a QP goes away.
+  void flush();
+
+ private:
+  void transmit(Time now);
+  void note_traffic();
+  bool program_is_polling(Time now);
+  Time sleep_limit(Time now) const;
+  void wake_thread();
+
+  void run();
+  /// One round on the progress thread. Returns how long it may sleep.
+  Time take_turn(Time now);
+  void sleep_until(Time deadline, int descriptor);
+
+  FairMutex mutex_;
+  Task* task_ = nullptr;
+  bool pinned_ = false;
+  size_t batched_posts_ = 0;
+  Time last_traffic_;
+
+  // The progress thread reads these without the lock, so that it never disturbs a poller.
+  /// kNever while the program is inside a call that drives the task.
+  std::atomic<Time> last_call_{};
+  std::atomic<uint32_t> polls_{0};
+  /// kAtOnce unless the thread is waiting for the link.
+  std::atomic<Time> asleep_until_{};
+  std::atomic<bool> napping_{false};
+  std::atomic<bool> stopping_{false};
+
+  SpareCore spare_core_;
+  Descriptor alarm_;
+  std::thread thread_;
+};
+
+}  // namespace softrnic::progress

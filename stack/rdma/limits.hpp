@@ -1,0 +1,20 @@
+// The most that a device offers. Queries report these, and the verbs enforce them.
+#pragma once
+
+#include <cstdint>
+
+namespace softrnic::rdma {
+
+inline constexpr uint32_t kMaxMessageSize = 1U << 31;
+inline constexpr uint32_t kMaxQps = 1U << 15;
+inline constexpr uint32_t kMaxCqs = 1U << 16;
+inline constexpr uint32_t kMaxPds = 1U << 16;
+inline constexpr uint32_t kMaxRegions = 1U << 20;
+inline constexpr uint32_t kMaxQueueDepth = 1U << 15;
+inline constexpr uint32_t kMaxCqEntries = 1U << 22;
+inline constexpr uint32_t kMaxSges = 32;
+inline constexpr uint32_t kMaxInlineData = 1024;
+inline constexpr uint32_t kMaxReadsAndAtomics = 128;
+inline constexpr uint32_t kGidTableSize = 32;
+
+}  // namespace softrnic::rdma

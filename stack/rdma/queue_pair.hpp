@@ -1,0 +1,87 @@
+// A queue pair: its state, its two work queues, and how their work completes.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "stack/rdma/completion_queue.hpp"
+#include "stack/rdma/memory.hpp"
+#include "stack/rdma/transport.hpp"
+#include "stack/rdma/work_queue.hpp"
+
+namespace softrnic::rdma {
+
+/// How an incoming message ended, for the receive that it used.
+struct Arrival {
+  ibv_wc_opcode opcode = IBV_WC_RECV;
+  uint32_t length = 0;
+  /// In network order.
+  std::optional<uint32_t> immediate;
+  bool solicited = false;
+};
+
+class QueuePair {
+ public:
+  struct Setup {
+    ibv_qp_type type;
+    ProtectionDomain& domain;
+    CompletionQueue& send_cq;
+    CompletionQueue& receive_cq;
+    ibv_qp_cap capacity;
+    bool signal_all;
+    std::function<void(ibv_event_type)> on_event;
+  };
+
+  QueuePair(Transport& transport, Setup setup);
+  QueuePair(const QueuePair&) = delete;
+  QueuePair& operator=(const QueuePair&) = delete;
+  ~QueuePair();
+
+  uint32_t number() const { return number_; }
+  ibv_qp_state state() const { return attributes_.qp_state; }
+  const ibv_qp_attr& attributes() const { return attributes_; }
+  /// Its capacity is the one granted.
+  const Setup& setup() const { return setup_; }
+
+  // For the program.
+
+  void modify(const ibv_qp_attr& change, int mask, const Port& port);
+  std::optional<Refusal> post(const ibv_send_wr& request);
+  std::optional<Refusal> post(const ibv_recv_wr& request);
+
+  // For the transport.
+
+  const ProtectionDomain& domain() const { return setup_.domain; }
+  SendQueue& sends() { return sends_; }
+  const ReceiveQueue& receives() const { return receives_; }
+
+  /// Copies part of a SEND's or WRITE's data.
+  AccessFault gather(const SendWqe& wqe, uint64_t offset, MutableBytes to) const;
+  /// Each of these ends the oldest work request of its queue.
+  void complete_send(ibv_wc_status status = IBV_WC_SUCCESS);
+  void complete_receive(const Arrival& arrival, ibv_wc_status status = IBV_WC_SUCCESS);
+  /// Enters ERR. The work stays queued until `flush_if_failed`, so that the caller's view of
+  /// the queues does not change under it.
+  void fail(std::string_view reason);
+  void flush_if_failed();
+  /// The last work request that began before the move to SQD has completed.
+  void finish_draining();
+  void raise(ibv_event_type event) const { setup_.on_event(event); }
+
+ private:
+  void deliver(CompletionQueue& cq, const ibv_wc& completion, bool solicited);
+  void discard_work();
+
+  Setup setup_;
+  ibv_qp_attr attributes_{};
+  SendQueue sends_;
+  ReceiveQueue receives_;
+  std::unique_ptr<Endpoint> endpoint_;
+  uint32_t number_;
+};
+
+}  // namespace softrnic::rdma

@@ -1,0 +1,84 @@
+#include "stack/rdma/work_queue.hpp"
+
+#include <cerrno>
+
+#include "stack/rdma/limits.hpp"
+
+namespace softrnic::rdma {
+namespace {
+
+uint64_t total_length(SgeList list) {
+  uint64_t length = 0;
+  for (const ibv_sge& sge : list) length += sge.length;
+  return length;
+}
+
+}  // namespace
+
+SendQueue::SendQueue(const ibv_qp_cap& capacity)
+    : WorkQueue(capacity.max_send_wr, capacity.max_send_sge),
+      max_inline_(capacity.max_inline_data),
+      inline_data_(std::make_unique_for_overwrite<uint8_t[]>(slots() * max_inline_)) {}
+
+std::optional<Refusal> SendQueue::post(const ibv_send_wr& request) {
+  constexpr unsigned kKnownFlags =
+      IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+  if (unsigned(request.opcode) > IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    return Refusal{EINVAL, "opcode is not a SEND, WRITE, READ or atomic"};
+  }
+  if ((request.send_flags & ~kKnownFlags) != 0) {
+    return Refusal{EINVAL, "send_flags has an unsupported bit"};
+  }
+  if (!fits(request.num_sge)) return Refusal{EINVAL, "num_sge is not within cap.max_send_sge"};
+  if (full()) return Refusal{ENOMEM, "the queue is full; poll for completions first"};
+  const SgeList list(request.sg_list, size_t(request.num_sge));
+  const uint64_t length = total_length(list);
+  if (length > kMaxMessageSize) return Refusal{EINVAL, "sg_list adds up to more than 2 GiB"};
+
+  SendWqe wqe{};
+  wqe.id = request.wr_id;
+  wqe.opcode = request.opcode;
+  wqe.flags = request.send_flags;
+  wqe.length = uint32_t(length);
+  wqe.immediate = request.imm_data;
+  if (wqe.is_atomic()) {
+    if (length != sizeof(uint64_t)) return Refusal{EINVAL, "an atomic's sg_list must be 8 bytes"};
+    wqe.remote_address = request.wr.atomic.remote_addr;
+    wqe.rkey = request.wr.atomic.rkey;
+    wqe.compare_or_add = request.wr.atomic.compare_add;
+    wqe.swap = request.wr.atomic.swap;
+  } else {
+    wqe.remote_address = request.wr.rdma.remote_addr;
+    wqe.rkey = request.wr.rdma.rkey;
+  }
+  // ibv_post_send(3): the inline flag counts only on a SEND or WRITE.
+  if ((request.send_flags & IBV_SEND_INLINE) != 0 && !wqe.fetches()) {
+    if (length > max_inline_) return Refusal{EINVAL, "the data exceeds cap.max_inline_data"};
+    wqe.inline_data = keep_inline(list);
+  } else {
+    wqe.sges = keep(list);
+    wqe.sge_count = uint32_t(list.size());
+  }
+  push(wqe);
+  return std::nullopt;
+}
+
+const uint8_t* SendQueue::keep_inline(SgeList list) {
+  uint8_t* const room = inline_data_.get() + slot(tail()) * max_inline_;
+  Writer out({room, max_inline_});
+  for (const ibv_sge& sge : list) {
+    out.bytes({reinterpret_cast<const uint8_t*>(sge.addr), sge.length});
+  }
+  return room;
+}
+
+std::optional<Refusal> ReceiveQueue::post(const ibv_recv_wr& request) {
+  if (!fits(request.num_sge)) return Refusal{EINVAL, "num_sge is not within cap.max_recv_sge"};
+  if (full()) return Refusal{ENOMEM, "the queue is full; raise cap.max_recv_wr"};
+  const SgeList list(request.sg_list, size_t(request.num_sge));
+  const auto length = uint32_t(std::min<uint64_t>(total_length(list), kMaxMessageSize));
+  push({request.wr_id, length, uint32_t(list.size()), keep(list)});
+  return std::nullopt;
+}
+
+}  // namespace softrnic::rdma

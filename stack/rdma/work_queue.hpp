@@ -1,0 +1,101 @@
+// Send and receive queues: work requests, checked and copied as they were posted.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <optional>
+
+#include "stack/base/ring.hpp"
+#include "stack/rdma/memory.hpp"
+
+namespace softrnic::rdma {
+
+/// Why a work request was not accepted. Posting is on the data path, so this is not an exception.
+struct Refusal {
+  int code;
+  const char* reason;
+};
+
+// The WQEs have no initialisers, so that a deep queue touches its pages only as it is used.
+
+struct SendWqe {
+  uint64_t id;
+  ibv_wr_opcode opcode;
+  unsigned flags;
+  uint32_t length;
+  uint32_t sge_count;
+  const ibv_sge* sges;
+  /// Null unless the data was copied at posting.
+  const uint8_t* inline_data;
+  /// In network order.
+  uint32_t immediate;
+  uint32_t rkey;
+  uint64_t remote_address;
+  uint64_t compare_or_add;
+  uint64_t swap;
+  /// For the transport: where the message starts in its sequence space.
+  uint64_t first_packet;
+
+  SgeList list() const { return {sges, sge_count}; }
+  bool is_atomic() const {
+    return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+  }
+  /// Whether data comes back: a READ or an atomic.
+  bool fetches() const { return opcode == IBV_WR_RDMA_READ || is_atomic(); }
+};
+
+struct ReceiveWqe {
+  uint64_t id;
+  uint32_t length;
+  uint32_t sge_count;
+  const ibv_sge* sges;
+
+  SgeList list() const { return {sges, sge_count}; }
+};
+
+/// A ring of WQEs, each with room for its scatter/gather list.
+template <typename Wqe>
+class WorkQueue : public Ring<Wqe> {
+ public:
+  WorkQueue(uint32_t depth, uint32_t max_sges)
+      : Ring<Wqe>(depth),
+        max_sges_(max_sges),
+        sges_(std::make_unique_for_overwrite<ibv_sge[]>(this->slots() * max_sges)) {}
+
+ protected:
+  bool fits(int sge_count) const { return sge_count >= 0 && uint32_t(sge_count) <= max_sges_; }
+
+  /// Copies the list of the WQE that is pushed next.
+  const ibv_sge* keep(SgeList list) {
+    ibv_sge* const room = sges_.get() + this->slot(this->tail()) * max_sges_;
+    std::ranges::copy(list, room);
+    return room;
+  }
+
+ private:
+  uint32_t max_sges_;
+  std::unique_ptr<ibv_sge[]> sges_;
+};
+
+class SendQueue : public WorkQueue<SendWqe> {
+ public:
+  explicit SendQueue(const ibv_qp_cap& capacity);
+
+  std::optional<Refusal> post(const ibv_send_wr& request);
+
+ private:
+  const uint8_t* keep_inline(SgeList list);
+
+  uint32_t max_inline_;
+  std::unique_ptr<uint8_t[]> inline_data_;
+};
+
+class ReceiveQueue : public WorkQueue<ReceiveWqe> {
+ public:
+  using WorkQueue::WorkQueue;
+
+  std::optional<Refusal> post(const ibv_recv_wr& request);
+};
+
+}  // namespace softrnic::rdma

@@ -1,0 +1,110 @@
+#include "tools/softrnic/devices.hpp"
+
+#include <fmt/format.h>
+
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "stack/base/error.hpp"
+#include "stack/link/sockets/port_group.hpp"
+#include "tools/softrnic/launch.hpp"
+#include "verbs-provider/broker/control_socket.hpp"
+#include "verbs-provider/broker/membership.hpp"
+#include "verbs-provider/installation.hpp"
+#include "verbs-provider/ports.hpp"
+
+namespace softrnic::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Problems = std::vector<std::string>;
+
+/// Below this, a socket's buffer limits the send window.
+constexpr size_t kAmpleSocketBuffer = 2 << 20;
+
+Problems dpdk_problems(const link::DpdkPortSpec& spec, uint32_t mtu) {
+  Problems problems;
+  if (!std::filesystem::exists(library_directory() / provider::kDpdkModuleFile)) {
+    problems.emplace_back("this build has no DPDK module; install libdpdk-dev and build again");
+  }
+  try {
+    spec.check(mtu);
+  } catch (const Error& error) {
+    problems.push_back(fmt::format("--dpdk {}: {}", spec.name, error.what()));
+  }
+  return problems;
+}
+
+Problems sockets_problems(uint16_t udp_port, const std::vector<rdma::Port>& ports) {
+  Problems problems;
+  if (ports.empty()) problems.emplace_back("no interface is up; run `ip link set lo up`");
+  for (const rdma::Port& port : ports) {
+    if (!port.active) {
+      problems.push_back(fmt::format(
+          "{0} is down or has no carrier; run `ip link set {0} up` and check its other end",
+          port.interface));
+    } else if (!port.gid(0) && !port.gid(1)) {
+      problems.push_back(
+          fmt::format("{0} has no address; run `ip address add CIDR dev {0}`", port.interface));
+    }
+  }
+  if (!broker::try_connect(udp_port) && link::udp_port_is_taken(udp_port)) {
+    problems.push_back(broker::describe_taken_port(udp_port));
+  }
+  size_t buffer = 0;
+  if (std::ifstream("/proc/sys/net/core/rmem_max") >> buffer && buffer < kAmpleSocketBuffer) {
+    problems.push_back(
+        fmt::format("net.core.rmem_max is {}, which limits bandwidth; run `sysctl -w "
+                    "net.core.rmem_max=4194304`",
+                    buffer));
+  }
+  return problems;
+}
+
+Json describe(const rdma::Port& port, bool dpdk) {
+  Json gids = Json::array();
+  for (size_t index = 0; index < port.gids.size(); ++index) {
+    if (const auto gid = port.gid(index)) {
+      gids.push_back({{"index", index}, {"address", gid->to_string()}});
+    }
+  }
+  return {{"name", provider::device_name(port)},
+          {"transport", "roce"},
+          {"link", dpdk ? "dpdk" : "sockets"},
+          {"interface", port.interface},
+          {"state", port.active ? "active" : "down"},
+          {"mtu", port.ethernet_mtu},
+          {"path_mtu", rdma::mtu_bytes(port.active_mtu)},
+          {"gids", gids}};
+}
+
+void print_text(const Json& devices, const Problems& problems) {
+  const auto text = [](const Json& value) {
+    return value.is_string() ? value.get<std::string>() : value.dump();
+  };
+  for (const Json& device : devices) {
+    fmt::print("{}: {}, {} link, MTU {}, path MTU {}\n", text(device["name"]),
+               text(device["state"]), text(device["link"]), text(device["mtu"]),
+               text(device["path_mtu"]));
+    for (const Json& gid : device["gids"]) {
+      fmt::print("  GID {}  {}\n", text(gid["index"]), text(gid["address"]));
+    }
+  }
+  for (const std::string& problem : problems) fmt::print("problem: {}\n", problem);
+}
+
+}  // namespace
+
+void print_devices(bool json) {
+  const auto settings = provider::Settings::from_environment();
+  const std::vector<rdma::Port> ports = provider::list_ports(settings);
+  const Problems problems = settings.dpdk ? dpdk_problems(*settings.dpdk, settings.mtu)
+                                          : sockets_problems(settings.udp_port, ports);
+  Json devices = Json::array();
+  for (const rdma::Port& port : ports) devices.push_back(describe(port, settings.dpdk.has_value()));
+  if (!json) return print_text(devices, problems);
+  const Json report{{"format", 1}, {"devices", devices}, {"problems", problems}};
+  fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+}  // namespace softrnic::cli

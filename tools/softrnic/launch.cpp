@@ -1,0 +1,101 @@
+#include "tools/softrnic/launch.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <boost/algorithm/string/replace.hpp>
+#include <cstdlib>
+
+#include "stack/base/error.hpp"
+#include "stack/base/text.hpp"
+#include "verbs-provider/installation.hpp"
+#include "verbs-provider/ports.hpp"
+#include "verbs-provider/settings.hpp"
+
+namespace softrnic::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Variables = std::vector<std::pair<std::string, std::string>>;
+
+/// A list variable with `item` at its front, once, however often this is done.
+std::string with_first(const char* variable, const std::string& item) {
+  const char* const current = std::getenv(variable);
+  std::vector<std::string> items = split_list(current != nullptr ? current : "", ":");
+  std::erase(items, item);
+  items.insert(items.begin(), item);
+  return fmt::format("{}", fmt::join(items, ":"));
+}
+
+void check_directory(const char* option, const std::string& file) {
+  if (file.empty()) return;
+  const fs::path directory = fs::absolute(file).parent_path();
+  if (!fs::exists(file) && access(directory.c_str(), W_OK) != 0) {
+    const int code = errno;
+    refuse(code, "{}: cannot write in {}: {}", option, directory.string(), describe_errno(code));
+  }
+}
+
+/// Mistakes are reported here, once, rather than by every process that the program starts.
+Variables checked_environment() {
+  const auto settings = provider::Settings::from_environment();
+  provider::list_ports(settings);
+  check_directory("--capture", settings.capture);
+  check_directory("--stats-file", settings.stats_file);
+
+  const std::string directory = library_directory();
+  if (directory.find_first_of(":;") != std::string::npos) {
+    refuse(EINVAL, "the loader cannot use {}: move it to a path without : or ;", directory);
+  }
+  // The loader splits LD_PRELOAD at spaces too, but also finds a bare name on the search path.
+  const std::string shim = directory.find(' ') == std::string::npos
+                               ? fmt::format("{}/{}", directory, provider::kShimFile)
+                               : provider::kShimFile;
+  // The preload wins over a program's RPATH, and the search path serves dlopen.
+  Variables variables{{"LD_PRELOAD", with_first("LD_PRELOAD", shim)},
+                      {"LD_LIBRARY_PATH", with_first("LD_LIBRARY_PATH", directory)}};
+  for (const provider::Option& option : provider::options()) {
+    if (const char* const value = std::getenv(option.variable().c_str())) {
+      variables.emplace_back(option.variable(), value);
+    }
+  }
+  return variables;
+}
+
+}  // namespace
+
+fs::path library_directory() {
+  fs::path directory =
+      (fs::canonical("/proc/self/exe").parent_path() / SOFTRNIC_LIBRARY_PATH).lexically_normal();
+  if (!fs::exists(directory / provider::kShimFile)) {
+    refuse(ENOENT, "{} is missing; build or install softrnic again",
+           (directory / provider::kShimFile).string());
+  }
+  if (!fs::exists(directory / provider::kSystemVerbsFile)) {
+    refuse(ENOENT, "{} leads nowhere; install the libibverbs1 package",
+           (directory / provider::kSystemVerbsFile).string());
+  }
+  return directory;
+}
+
+void exec_program(const std::vector<std::string>& program) {
+  for (const auto& [name, value] : checked_environment()) {
+    checked(setenv(name.c_str(), value.c_str(), 1), "set a variable");
+  }
+  std::vector<char*> arguments;
+  arguments.reserve(program.size() + 1);
+  for (const std::string& argument : program)
+    arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments.front(), arguments.data());
+  const int code = errno;
+  refuse(code, "cannot run {}: {}", program.front(), describe_errno(code));
+}
+
+void print_exports() {
+  for (const auto& [name, value] : checked_environment()) {
+    fmt::print("export {}='{}'\n", name, boost::replace_all_copy(value, "'", R"('\'')"));
+  }
+}
+
+}  // namespace softrnic::cli

@@ -1,0 +1,89 @@
+// The softrnic command: its arguments, and its exit status.
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <filesystem>
+
+#include "stack/base/error.hpp"
+#include "tools/softrnic/devices.hpp"
+#include "tools/softrnic/launch.hpp"
+#include "verbs-provider/settings.hpp"
+
+namespace softrnic::cli {
+namespace {
+
+constexpr int kBadUsage = 2;
+
+/// An option just sets its variable, so that both are read by one parser.
+void add_options(CLI::App& command) {
+  for (const provider::Option& option : provider::options()) {
+    const auto set_variable = [&option](const std::string& value) {
+      // The program may change its directory before it opens the file.
+      const bool is_path = option.value_name == "FILE" && !value.empty();
+      const std::string text = is_path ? std::filesystem::absolute(value).string() : value;
+      checked(setenv(option.variable().c_str(), text.c_str(), 1), "set a variable");
+    };
+    CLI::Option* const added = command.add_option_function<std::string>(
+        fmt::format("--{}", option.name), set_variable, std::string(option.help));
+    added->type_name(std::string(option.value_name));
+    if (option.separator != 0) {
+      added->join(option.separator)->delimiter(option.separator);
+    } else {
+      added->take_last();
+    }
+  }
+}
+
+CLI::App& add_command(CLI::App& app, const char* name, const char* description,
+                      const char* example) {
+  CLI::App& command = *app.add_subcommand(name, description);
+  command.footer(fmt::format(
+      "Each option is also a variable: --udp-port is SOFTRNIC_UDP_PORT.\n\nExample:\n  {}",
+      example));
+  add_options(command);
+  return command;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("An RDMA NIC in software: runs verbs programs over plain Ethernet.", "softrnic");
+  app.set_version_flag("--version", "softrnic " SOFTRNIC_VERSION);
+  app.require_subcommand(0, 1);
+
+  std::vector<std::string> program;
+  CLI::App& run = add_command(app, "run", "Become PROGRAM, with softrnic's devices",
+                              "softrnic run --capture rc.pcap -- ibv_rc_pingpong -d roce_lo -g 1");
+  run.add_option("PROGRAM", program, "The program and its arguments")->required();
+  run.positionals_at_end();
+  const CLI::App& env = add_command(app, "env", "Print the same set-up as shell exports",
+                                    "eval \"$(softrnic env --netdev lo)\"");
+  bool json = false;
+  CLI::App& devices = add_command(app, "devices", "List the devices, and what is wrong with them",
+                                  "softrnic devices --json");
+  devices.add_flag("--json", json, "Print JSON");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+  if (run) exec_program(program);
+  if (env) {
+    print_exports();
+  } else if (devices) {
+    print_devices(json);
+  } else {
+    fmt::print(stderr, "{}", app.help());
+    return kBadUsage;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace softrnic::cli
+
+int main(int argc, char** argv) try {
+  return softrnic::cli::run(argc, argv);
+} catch (const std::exception& error) {
+  softrnic::log(softrnic::LogLevel::kError, "{}", error.what());
+  return softrnic::cli::kBadUsage;
+}

@@ -1,0 +1,125 @@
+// The verbs for completion queues and their channels.
+
+#include "stack/rdma/limits.hpp"
+#include "verbs-provider/abi/objects.hpp"
+
+using namespace softrnic;
+using namespace softrnic::provider;
+
+namespace {
+
+ibv_cq* create_cq(Context& owner, int cqe, void* cq_context, ibv_comp_channel* channel,
+                  int comp_vector) {
+  if (comp_vector != 0)
+    refuse(EINVAL, "comp_vector is {}; the device has vector 0 only", comp_vector);
+  if (channel != nullptr && channel->context != &owner.context) {
+    refuse(EINVAL, "the channel belongs to another context");
+  }
+  const auto lock = owner.nic.enter();
+  if (owner.cqs.size() == rdma::kMaxCqs) refuse(ENOMEM, "all {} CQs are in use", rdma::kMaxCqs);
+  auto created = std::make_unique<Cq>();
+  Cq* const cq = created.get();
+  rdma::CompletionQueue::Events events;
+  events.overflow = [cq, &owner] { owner.async_events.push({{.cq = cq}, IBV_EVENT_CQ_ERR}); };
+  if (channel != nullptr) {
+    events.completion = [cq] { static_cast<Channel*>(cq->channel)->events.push(cq); };
+  }
+  cq->cqe = int(cq->queue.emplace(cqe, std::move(events)).capacity());
+  cq->context = &owner.context;
+  cq->channel = channel;
+  cq->cq_context = cq_context;
+  pthread_mutex_init(&cq->mutex, nullptr);
+  pthread_cond_init(&cq->cond, nullptr);
+  owner.cqs.add(std::move(created));
+  if (channel != nullptr) ++channel->refcnt;
+  return cq;
+}
+
+void destroy_cq(Context& owner, Cq* cq) {
+  auto lock = owner.nic.enter();
+  if (cq->queue->users != 0) refuse(EBUSY, "a QP still uses the CQ");
+  const std::unique_ptr<Cq> removed = owner.cqs.remove(cq);
+  owner.async_events.erase_if([cq](const auto& event) { return event.element.cq == cq; });
+  if (auto* const channel = static_cast<Channel*>(cq->channel)) {
+    channel->events.erase_if([cq](const Cq* source) { return source == cq; });
+    --channel->refcnt;
+  }
+  lock.unlock();
+  await_acknowledgements(*cq, [cq] {
+    return cq->comp_events_completed == cq->completion_events &&
+           cq->async_events_completed == cq->async_events;
+  });
+}
+
+}  // namespace
+
+int provider::poll_cq(ibv_cq* cq, int num_entries, ibv_wc* wc) {
+  size_t count = 0;
+  const int error = guarded("ibv_poll_cq", [&] {
+    Nic& nic = context_of(cq->context).nic;
+    rdma::CompletionQueue& queue = *static_cast<Cq*>(cq)->queue;
+    const auto lock = nic.enter();
+    if (queue.empty()) {
+      if (queue.overflowed()) refuse(EOVERFLOW, "the CQ has overflowed, and must be destroyed");
+      nic.worker().poll();
+    }
+    count = queue.pop({wc, size_t(std::max(num_entries, 0))});
+  });
+  return error == 0 ? int(count) : -error;
+}
+
+int provider::req_notify_cq(ibv_cq* cq, int solicited_only) {
+  return guarded("ibv_req_notify_cq", [&] {
+    Nic& nic = context_of(cq->context).nic;
+    const auto lock = nic.enter();
+    static_cast<Cq*>(cq)->queue->arm(solicited_only != 0);
+    nic.worker().on_armed();
+  });
+}
+
+SOFTRNIC_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  if (!is_ours(context)) return SYSTEM_VERB(ibv_create_comp_channel)(context);
+  return guarded_create(__func__, [&] {
+    auto channel = std::make_unique<Channel>();
+    channel->context = context;
+    channel->fd = channel->events.descriptor();
+    return channel.release();
+  });
+}
+
+SOFTRNIC_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  if (!is_ours(channel->context)) return SYSTEM_VERB(ibv_destroy_comp_channel)(channel);
+  return guarded_destroy(__func__, channel->context, [&](Context& owner) {
+    const auto lock = owner.nic.enter();
+    if (channel->refcnt != 0) refuse(EBUSY, "{} CQs still use the channel", channel->refcnt);
+    delete static_cast<Channel*>(channel);
+  });
+}
+
+SOFTRNIC_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context,
+                                      ibv_comp_channel* channel, int comp_vector) {
+  if (!is_ours(context)) {
+    return SYSTEM_VERB(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
+  }
+  return guarded_create(__func__, [&] {
+    return create_cq(context_of(context), cqe, cq_context, channel, comp_vector);
+  });
+}
+
+SOFTRNIC_EXPORT int ibv_destroy_cq(ibv_cq* cq) {
+  if (!is_ours(cq->context)) return SYSTEM_VERB(ibv_destroy_cq)(cq);
+  return guarded_destroy(__func__, cq->context,
+                         [&](Context& owner) { destroy_cq(owner, static_cast<Cq*>(cq)); });
+}
+
+SOFTRNIC_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
+  if (!is_ours(channel->context)) return SYSTEM_VERB(ibv_get_cq_event)(channel, cq, cq_context);
+  Nic& nic = context_of(channel->context).nic;
+  // The program may have polled since it armed the CQ, and now it stops.
+  if (!nic.inherited()) nic.worker().on_armed();
+  return static_cast<Channel*>(channel)->events.wait(__func__, nic, [&](Cq* source) {
+    ++source->completion_events;
+    *cq = source;
+    *cq_context = source->cq_context;
+  });
+}

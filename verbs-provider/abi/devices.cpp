@@ -1,0 +1,100 @@
+// The verbs that list, open and close devices, and deliver their async events.
+
+#include "verbs-provider/abi/objects.hpp"
+#include "verbs-provider/attributes.hpp"
+
+using namespace softrnic;
+using namespace softrnic::provider;
+
+namespace {
+
+// A list is one array: the system's own list, which must be freed with it, then what the
+// program sees.
+
+ibv_device** list_devices(int* count) {
+  const std::vector<Device*> ours = DeviceTable::instance().refresh();
+  int real_count = 0;
+  ibv_device** const real = SYSTEM_VERB(ibv_get_device_list)(&real_count);
+  const std::span<ibv_device*> theirs(real, real != nullptr ? size_t(real_count) : 0);
+  auto* const list = new ibv_device* [1 + ours.size() + theirs.size() + 1] {};
+  list[0] = reinterpret_cast<ibv_device*>(real);
+  std::ranges::copy(theirs, std::ranges::copy(ours, list + 1).out);
+  if (count != nullptr) *count = int(ours.size() + theirs.size());
+  return list + 1;
+}
+
+ibv_context* open_device(ibv_device* device) {
+  auto* const opened = new Context(DeviceTable::instance().open(device));
+  opened->sz = sizeof(verbs_context);
+  opened->query_port = query_port;
+  ibv_context& context = opened->context;
+  context.device = device;
+  context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+  context.cmd_fd = -1;
+  context.async_fd = opened->async_events.descriptor();
+  context.num_comp_vectors = 1;
+  context.ops._compat_query_device = ibv_query_device;
+  context.ops._compat_query_port = ibv_query_port;
+  context.ops.poll_cq = poll_cq;
+  context.ops.req_notify_cq = req_notify_cq;
+  context.ops.post_send = post_send;
+  context.ops.post_recv = post_recv;
+  pthread_mutex_init(&context.mutex, nullptr);
+  return &context;
+}
+
+}  // namespace
+
+SOFTRNIC_EXPORT ibv_device** ibv_get_device_list(int* num_devices) {
+  if (num_devices != nullptr) *num_devices = 0;
+  return guarded_create(__func__, [&] { return list_devices(num_devices); });
+}
+
+SOFTRNIC_EXPORT void ibv_free_device_list(ibv_device** list) {
+  if (list == nullptr) return;
+  if (auto* const real = reinterpret_cast<ibv_device**>(list[-1])) {
+    SYSTEM_VERB(ibv_free_device_list)(real);
+  }
+  delete[](list - 1);
+}
+
+SOFTRNIC_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
+  if (!is_ours(device)) return SYSTEM_VERB(ibv_get_device_guid)(device);
+  __be64 guid = 0;
+  guarded(__func__,
+          [&] { guid = device_attributes(DeviceTable::instance().port(device)).node_guid; });
+  return guid;
+}
+
+// The index is the kernel's, and -1 says that it has none.
+SOFTRNIC_EXPORT int ibv_get_device_index(ibv_device* device) {
+  return is_ours(device) ? -1 : SYSTEM_VERB(ibv_get_device_index)(device);
+}
+
+SOFTRNIC_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
+  if (!is_ours(device)) return SYSTEM_VERB(ibv_open_device)(device);
+  return guarded_create(__func__, [&] { return open_device(device); });
+}
+
+SOFTRNIC_EXPORT int ibv_close_device(ibv_context* context) {
+  if (!is_ours(context)) return SYSTEM_VERB(ibv_close_device)(context);
+  const int error = guarded_destroy(__func__, context, [](Context& closing) {
+    const auto lock = closing.nic.enter();
+    closing.nic.worker().flush();
+    delete &closing;
+  });
+  return error == 0 ? 0 : -1;
+}
+
+SOFTRNIC_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+  if (!is_ours(context)) return SYSTEM_VERB(ibv_get_async_event)(context, event);
+  Context& owner = context_of(context);
+  return owner.async_events.wait(__func__, owner.nic, [&](const ibv_async_event& next) {
+    *event = next;
+    if (next.event_type == IBV_EVENT_CQ_ERR) {
+      ++static_cast<Cq*>(next.element.cq)->async_events;
+    } else {
+      ++static_cast<Qp*>(next.element.qp)->async_events;
+    }
+  });
+}

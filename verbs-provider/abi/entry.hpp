@@ -1,0 +1,55 @@
+// What every exported function does at the border between C and our code.
+#pragma once
+
+#include <pthread.h>
+
+#include <cerrno>
+#include <exception>
+
+#include "stack/base/error.hpp"
+#include "stack/base/log.hpp"
+
+#define SOFTRNIC_EXPORT extern "C" [[gnu::visibility("default")]]
+
+/// The system library's function of the same name, for a real RNIC's objects.
+#define SYSTEM_VERB(name)                                                              \
+  ([] {                                                                                \
+    static auto* const function =                                                      \
+        reinterpret_cast<decltype(&(name))>(softrnic::provider::system_symbol(#name)); \
+    return function;                                                                   \
+  }())
+
+namespace softrnic::provider {
+
+void* system_symbol(const char* name);
+
+/// Logs the exception that is being handled, and returns its errno.
+int report_exception(const char* verb) noexcept;
+
+/// Runs the body of a verb. Returns 0, or the errno of its failure, which is also in `errno`.
+/// Hardware verbs are no cancellation points, so a thread is not cancelled in here either.
+template <typename Body>
+int guarded(const char* verb, Body body) noexcept {
+  int cancellation = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  const int saved_errno = errno;
+  int code = 0;
+  try {
+    body();
+  } catch (const std::exception&) {
+    code = report_exception(verb);
+  }
+  pthread_setcancelstate(cancellation, nullptr);
+  errno = code != 0 ? code : saved_errno;
+  return code;
+}
+
+/// For a verb that returns what it has made, or null.
+template <typename Body>
+auto guarded_create(const char* verb, Body body) noexcept {
+  decltype(body()) created = nullptr;
+  guarded(verb, [&] { created = body(); });
+  return created;
+}
+
+}  // namespace softrnic::provider

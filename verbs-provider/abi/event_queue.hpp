@@ -1,0 +1,61 @@
+// Events behind a descriptor that a program may poll, block on or make non-blocking.
+#pragma once
+
+#include <sys/eventfd.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <deque>
+#include <optional>
+
+#include "verbs-provider/abi/entry.hpp"
+#include "verbs-provider/nic.hpp"
+
+namespace softrnic::provider {
+
+/// The descriptor counts the events. The RNIC's lock guards the queue.
+template <typename Event>
+class EventQueue {
+ public:
+  int descriptor() const { return counter_.get(); }
+
+  void push(const Event& event) {
+    events_.push_back(event);
+    eventfd_write(counter_.get(), 1);
+  }
+
+  /// Withdraws the events of an object that is being destroyed.
+  template <typename Predicate>
+  void erase_if(Predicate unwanted) {
+    for (size_t left = std::erase_if(events_, unwanted); left != 0; --left) {
+      eventfd_t one = 0;
+      const iovec into{&one, sizeof one};
+      preadv2(counter_.get(), &into, 1, -1, RWF_NOWAIT);
+    }
+  }
+
+  /// Blocks like `read`, without the lock, and can be cancelled or interrupted there. It gives
+  /// the event to `deliver` under the lock. Returns 0, or -1 with `errno` set.
+  template <typename Deliver>
+  int wait(const char* verb, Nic& nic, Deliver deliver) {
+    for (bool delivered = false; !delivered;) {
+      eventfd_t one = 0;
+      if (!nic.inherited() && read(counter_.get(), &one, sizeof one) < 0) return -1;
+      const int error = guarded(verb, [&] {
+        const auto lock = nic.enter();
+        if (events_.empty()) return;
+        deliver(events_.front());
+        events_.pop_front();
+        delivered = true;
+      });
+      if (error != 0) return -1;
+    }
+    return 0;
+  }
+
+ private:
+  Descriptor counter_{checked(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE), "create an eventfd")};
+  std::deque<Event> events_;
+};
+
+}  // namespace softrnic::provider

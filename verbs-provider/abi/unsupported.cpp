@@ -1,0 +1,152 @@
+// The verbs that our devices refuse. Each needs a wrapper all the same, because the system's
+// library would crash on one of our objects. A verb whose objects are never ours needs none.
+
+#include <type_traits>
+
+#include "verbs-provider/abi/objects.hpp"
+
+using namespace softrnic;
+using namespace softrnic::provider;
+
+namespace {
+
+/// Calls the system's verb on a real RNIC, and fails with EOPNOTSUPP otherwise.
+template <typename Result, typename... Parameters>
+Result forward_or_refuse(const char* verb, const ibv_context* context,
+                         Result (*system_verb)(Parameters...),
+                         std::type_identity_t<Parameters>... arguments) {
+  if (!is_ours(context) && system_verb != nullptr) return system_verb(arguments...);
+  guarded(verb, [] { refuse(EOPNOTSUPP, "not supported"); });
+  if constexpr (std::is_pointer_v<Result>) {
+    return nullptr;
+  } else if constexpr (!std::is_void_v<Result>) {
+    return EOPNOTSUPP;
+  }
+}
+
+}  // namespace
+
+#define REFUSE(name, context, ...) forward_or_refuse(#name, context, SYSTEM_VERB(name), __VA_ARGS__)
+
+SOFTRNIC_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
+  return REFUSE(ibv_create_srq, pd->context, pd, srq_init_attr);
+}
+
+SOFTRNIC_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
+  return REFUSE(ibv_create_ah, pd->context, pd, attr);
+}
+
+SOFTRNIC_EXPORT ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh,
+                                              uint8_t port_num) {
+  return REFUSE(ibv_create_ah_from_wc, pd->context, pd, wc, grh, port_num);
+}
+
+SOFTRNIC_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port_num, ibv_wc* wc,
+                                        ibv_grh* grh, ibv_ah_attr* ah_attr) {
+  return REFUSE(ibv_init_ah_from_wc, context, context, port_num, wc, grh, ah_attr) == 0 ? 0 : -1;
+}
+
+SOFTRNIC_EXPORT int ibv_resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* attr,
+                                                uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t* vid) {
+  return REFUSE(ibv_resolve_eth_l2_from_gid, context, context, attr, eth_mac, vid);
+}
+
+SOFTRNIC_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
+  return REFUSE(ibv_attach_mcast, qp->context, qp, gid, lid);
+}
+
+SOFTRNIC_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
+  return REFUSE(ibv_detach_mcast, qp->context, qp, gid, lid);
+}
+
+SOFTRNIC_EXPORT int ibv_resize_cq(ibv_cq* cq, int cqe) {
+  return REFUSE(ibv_resize_cq, cq->context, cq, cqe);
+}
+
+SOFTRNIC_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length,
+                                 int access) {
+  const int result = REFUSE(ibv_rereg_mr, mr->context, mr, flags, pd, addr, length, access);
+  return result == EOPNOTSUPP ? IBV_REREG_MR_ERR_INPUT : result;
+}
+
+SOFTRNIC_EXPORT ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova,
+                                          int fd, int access) {
+  return REFUSE(ibv_reg_dmabuf_mr, pd->context, pd, offset, length, iova, fd, access);
+}
+
+SOFTRNIC_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  return REFUSE(ibv_qp_to_qp_ex, qp->context, qp);
+}
+
+// librdmacm and UCX try these two on every QP, so they fail without a log line.
+
+SOFTRNIC_EXPORT int ibv_query_ece(ibv_qp* qp, ibv_ece* ece) {
+  return is_ours(qp->context) ? errno = EOPNOTSUPP : SYSTEM_VERB(ibv_query_ece)(qp, ece);
+}
+
+SOFTRNIC_EXPORT int ibv_set_ece(ibv_qp* qp, ibv_ece* ece) {
+  return is_ours(qp->context) ? errno = EOPNOTSUPP : SYSTEM_VERB(ibv_set_ece)(qp, ece);
+}
+
+SOFTRNIC_EXPORT ibv_pd* ibv_import_pd(ibv_context* context, uint32_t pd_handle) {
+  return REFUSE(ibv_import_pd, context, context, pd_handle);
+}
+
+SOFTRNIC_EXPORT void ibv_unimport_pd(ibv_pd* pd) { REFUSE(ibv_unimport_pd, pd->context, pd); }
+
+SOFTRNIC_EXPORT ibv_mr* ibv_import_mr(ibv_pd* pd, uint32_t mr_handle) {
+  return REFUSE(ibv_import_mr, pd->context, pd, mr_handle);
+}
+
+SOFTRNIC_EXPORT void ibv_unimport_mr(ibv_mr* mr) { REFUSE(ibv_unimport_mr, mr->context, mr); }
+
+SOFTRNIC_EXPORT ibv_dm* ibv_import_dm(ibv_context* context, uint32_t dm_handle) {
+  return REFUSE(ibv_import_dm, context, context, dm_handle);
+}
+
+// The verbs of rdma-core 45 to 65, for programs that were built against one of those.
+
+struct ibv_buf;
+struct ibv_comp_cntr;
+struct ibv_comp_cntr_caps;
+struct ibv_comp_cntr_init_attr;
+struct ibv_dmah;
+struct ibv_dmah_init_attr;
+struct ibv_mr_init_attr;
+struct ibv_qp_attach_comp_cntr_attr;
+
+SOFTRNIC_EXPORT ibv_dmah* ibv_alloc_dmah(ibv_context* context, ibv_dmah_init_attr* attr) {
+  return REFUSE(ibv_alloc_dmah, context, context, attr);
+}
+
+SOFTRNIC_EXPORT ibv_mr* ibv_reg_mr_ex(ibv_pd* pd, ibv_mr_init_attr* attr) {
+  return REFUSE(ibv_reg_mr_ex, pd->context, pd, attr);
+}
+
+SOFTRNIC_EXPORT int ibv_query_port_speed(ibv_context* context, uint32_t port_num, uint64_t* speed) {
+  return REFUSE(ibv_query_port_speed, context, context, port_num, speed);
+}
+
+SOFTRNIC_EXPORT void* ibv_alloc_buf(ibv_pd* pd, size_t size, ibv_buf** buf) {
+  return REFUSE(ibv_alloc_buf, pd->context, pd, size, buf);
+}
+
+SOFTRNIC_EXPORT ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, size_t length,
+                                       int access) {
+  return REFUSE(ibv_reg_buf_mr, pd->context, pd, buf, addr, length, access);
+}
+
+SOFTRNIC_EXPORT int _ibv_query_comp_cntr_caps(ibv_context* context, ibv_comp_cntr_caps* caps,
+                                              size_t caps_size) {
+  return REFUSE(_ibv_query_comp_cntr_caps, context, context, caps, caps_size);
+}
+
+SOFTRNIC_EXPORT ibv_comp_cntr* ibv_create_comp_cntr(ibv_context* context,
+                                                    ibv_comp_cntr_init_attr* attr) {
+  return REFUSE(ibv_create_comp_cntr, context, context, attr);
+}
+
+SOFTRNIC_EXPORT int ibv_qp_attach_comp_cntr(ibv_qp* qp, ibv_comp_cntr* counter,
+                                            ibv_qp_attach_comp_cntr_attr* attr) {
+  return REFUSE(ibv_qp_attach_comp_cntr, qp->context, qp, counter, attr);
+}

@@ -1,0 +1,67 @@
+#include "verbs-provider/attributes.hpp"
+
+#include <bit>
+
+#include "rocev2/timing.hpp"
+#include "stack/rdma/limits.hpp"
+
+namespace softrnic::provider {
+namespace {
+
+/// The locally administered OUI, which belongs to no vendor.
+constexpr uint32_t kVendorId = 0x020000;
+constexpr uint8_t kWidth4x = 2;
+constexpr uint8_t kSpeedQdr = 4;
+constexpr uint8_t kPhysicalDisabled = 3;
+constexpr uint8_t kPhysicalLinkUp = 5;
+
+}  // namespace
+
+ibv_device_attr device_attributes(const rdma::Port& port) {
+  ibv_device_attr device{};
+  std::string_view(SOFTRNIC_VERSION).copy(device.fw_ver, sizeof device.fw_ver - 1);
+  // Interfaces without a MAC must differ too: librdmacm tells devices apart by their GUIDs.
+  net::MacAddress mac = port.mac;
+  if (mac == net::MacAddress{}) Writer(MutableBytes(mac).last(4)).u32(port.interface_index);
+  device.node_guid = device.sys_image_guid = std::bit_cast<__be64>(net::eui64(mac));
+  device.vendor_id = kVendorId;
+  device.max_mr_size = UINT64_MAX;
+  device.page_size_cap = ~uint64_t{0xfff};
+  device.device_cap_flags =
+      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  device.max_qp = rdma::kMaxQps;
+  device.max_qp_wr = rdma::kMaxQueueDepth;
+  device.max_sge = device.max_sge_rd = rdma::kMaxSges;
+  device.max_cq = rdma::kMaxCqs;
+  device.max_cqe = rdma::kMaxCqEntries;
+  device.max_mr = rdma::kMaxRegions;
+  device.max_pd = rdma::kMaxPds;
+  device.max_qp_rd_atom = device.max_qp_init_rd_atom = rdma::kMaxReadsAndAtomics;
+  device.max_res_rd_atom = rdma::kMaxQps * rdma::kMaxReadsAndAtomics;
+  // They are the CPU's own atomic instructions.
+  device.atomic_cap = IBV_ATOMIC_GLOB;
+  device.max_pkeys = 1;
+  device.local_ca_ack_delay = roce::kLeastAckTimeout;
+  device.phys_port_cnt = 1;
+  return device;
+}
+
+ibv_port_attr port_attributes(const rdma::Port& port) {
+  ibv_port_attr attributes{};
+  attributes.state = port.active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+  attributes.phys_state = port.active ? kPhysicalLinkUp : kPhysicalDisabled;
+  attributes.max_mtu = IBV_MTU_4096;
+  attributes.active_mtu = port.active_mtu;
+  attributes.gid_tbl_len = rdma::kGidTableSize;
+  attributes.port_cap_flags = IBV_PORT_IP_BASED_GIDS;
+  attributes.max_msg_sz = rdma::kMaxMessageSize;
+  attributes.pkey_tbl_len = 1;
+  attributes.max_vl_num = 1;
+  attributes.active_width = kWidth4x;
+  attributes.active_speed = kSpeedQdr;
+  attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
+  attributes.flags = IBV_QPF_GRH_REQUIRED;
+  return attributes;
+}
+
+}  // namespace softrnic::provider

@@ -1,0 +1,18 @@
+// What queries say of a device and its port. Only what works is advertised.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <string_view>
+
+#include "stack/rdma/port.hpp"
+
+namespace softrnic::provider {
+
+/// Software has no line rate. This nominal one makes libraries prefer the device to TCP.
+inline constexpr std::string_view kRateText = "40 Gb/sec (4X QDR)";
+
+ibv_device_attr device_attributes(const rdma::Port& port);
+ibv_port_attr port_attributes(const rdma::Port& port);
+
+}  // namespace softrnic::provider

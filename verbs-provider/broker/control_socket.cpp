@@ -1,0 +1,110 @@
+#include "verbs-provider/broker/control_socket.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <numeric>
+
+#include "stack/base/error.hpp"
+
+namespace softrnic::broker {
+namespace {
+
+constexpr int kAnswerTimeoutMs = 10'000;
+using Slots = std::array<int, link::kSlotCount>;
+
+/// An abstract name belongs to one network namespace, as the port does, and dies with its owner.
+struct Name {
+  explicit Name(uint16_t udp_port) {
+    const std::string text = fmt::format("softrnic/{}/udp-{}", geteuid(), udp_port);
+    size = socklen_t(offsetof(sockaddr_un, sun_path) + 1 + text.copy(address.sun_path + 1, 64));
+  }
+  const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&address); }
+
+  sockaddr_un address{AF_UNIX, {}};
+  socklen_t size;
+};
+
+struct GroupMessage {
+  GroupMessage() = default;
+  GroupMessage(const GroupMessage&) = delete;
+  GroupMessage& operator=(const GroupMessage&) = delete;
+
+  uint8_t version = 1;
+  iovec data{&version, 1};
+  alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(Slots))> control{};
+  msghdr header{nullptr, 0, &data, 1, control.data(), control.size(), 0};
+};
+
+Descriptor open_socket() {
+  return Descriptor(checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+                            "open the broker's socket"));
+}
+
+}  // namespace
+
+std::optional<Descriptor> try_listen(uint16_t udp_port) {
+  const Name name(udp_port);
+  Descriptor socket = open_socket();
+  const int result = bind(socket.get(), name.data(), name.size);
+  if (result != 0 && errno == EADDRINUSE) return std::nullopt;
+  checked(result, "bind the broker's socket");
+  checked(listen(socket.get(), SOMAXCONN), "listen on the broker's socket");
+  return socket;
+}
+
+std::optional<Descriptor> try_connect(uint16_t udp_port) {
+  const Name name(udp_port);
+  Descriptor socket = open_socket();
+  if (connect(socket.get(), name.data(), name.size) != 0) return std::nullopt;
+  if (!peer_is_same_user(socket.get())) {
+    refuse(EACCES,
+           "another user holds the broker's name for UDP port {}; choose another --udp-port",
+           udp_port);
+  }
+  return socket;
+}
+
+bool peer_is_same_user(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
+bool send_group(int socket) {
+  Slots slots{};
+  std::iota(slots.begin(), slots.end(), kFirstSlotFd);
+  GroupMessage message;
+  cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);
+  rights->cmsg_len = CMSG_LEN(sizeof slots);
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(rights), slots.data(), sizeof slots);
+  return sendmsg(socket, &message.header, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+}
+
+link::PortGroup receive_group(const Descriptor& socket) {
+  pollfd readable{socket.get(), POLLIN, 0};
+  if (TEMP_FAILURE_RETRY(poll(&readable, 1, kAnswerTimeoutMs)) == 0) {
+    refuse(ETIMEDOUT, "softrnic-broker does not answer; if it is stopped, resume or kill it");
+  }
+  GroupMessage message;
+  if (recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC) != 1) return {};
+  link::PortGroup group;
+  if (const cmsghdr* const rights = CMSG_FIRSTHDR(&message.header)) {
+    Slots slots{};
+    const size_t size = rights->cmsg_len - CMSG_LEN(0);
+    std::memcpy(slots.data(), CMSG_DATA(rights), size);
+    for (size_t slot = 0; slot < size / sizeof(int); ++slot) group.emplace_back(slots[slot]);
+  }
+  if (group.size() != link::kSlotCount) {
+    refuse(EMFILE, "sharing the UDP port takes {} descriptors; raise `ulimit -n`",
+           link::kSlotCount);
+  }
+  return group;
+}
+
+}  // namespace softrnic::broker

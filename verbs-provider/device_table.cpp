@@ -1,0 +1,105 @@
+#include "verbs-provider/device_table.hpp"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include "verbs-provider/ports.hpp"
+#include "verbs-provider/sysfs.hpp"
+
+namespace softrnic::provider {
+namespace {
+
+/// Its address, in a field that the stock library leaves null, marks our devices.
+void device_mark(ibv_context* /*context*/) {}
+
+std::filesystem::path library_directory() {
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(device_mark), &self);
+  return std::filesystem::absolute(self.dli_fname).parent_path();
+}
+
+void name_device(Device& device, const std::string& name) {
+  const auto fill = [](std::span<char> field, const std::string& text) {
+    text.copy(field.data(), field.size() - 1);
+  };
+  device._ops._dummy2 = device_mark;
+  device.node_type = IBV_NODE_CA;
+  device.transport_type = IBV_TRANSPORT_IB;
+  fill(device.name, name);
+  fill(device.dev_name, fmt::format("{}{}", kNodePrefix, name));
+  fill(device.dev_path, fmt::format("/sys/class/infiniband_verbs/{}{}", kNodePrefix, name));
+  fill(device.ibdev_path, fmt::format("{}{}", kSysfsRoot, name));
+}
+
+}  // namespace
+
+bool is_ours(const ibv_device* device) { return device->_ops._dummy2 == device_mark; }
+
+DeviceTable& DeviceTable::instance() {
+  static auto* const table = new DeviceTable;
+  return *table;
+}
+
+DeviceTable::DeviceTable() : settings_(Settings::from_environment()) {
+  set_log_level(settings_.log_level);
+  // Descriptors register their fork handlers first, so their lock is taken last, as everywhere.
+  fork_generation();
+  pthread_atfork([] { instance().before_fork(); }, [] { instance().after_fork(false); },
+                 [] { instance().after_fork(true); });
+  std::atexit([] { instance().on_exit(); });
+}
+
+std::vector<Device*> DeviceTable::refresh() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [name, device] : devices_) device.port.active = false;
+  std::vector<Device*> listed;
+  for (rdma::Port& port :
+       started_mac_ ? std::vector{dpdk_port(settings_, *started_mac_)} : list_ports(settings_)) {
+    const auto [entry, is_new] = devices_.try_emplace(device_name(port));
+    if (is_new) name_device(entry->second, entry->first);
+    entry->second.port = std::move(port);
+    listed.push_back(&entry->second);
+  }
+  return listed;
+}
+
+rdma::Port DeviceTable::port(const ibv_device* device) {
+  const std::lock_guard lock(mutex_);
+  return static_cast<const Device*>(device)->port;
+}
+
+Nic& DeviceTable::open(ibv_device* device) {
+  const std::lock_guard lock(mutex_);
+  if (nic_ == nullptr) nic_ = new Nic(settings_, library_directory());
+  Nic& nic = *nic_;
+  // A DPDK port starts now: GID 0 needs its MAC, and a peer may be waiting for the link.
+  if (settings_.dpdk) {
+    const auto entered = nic.enter();
+    nic.transport();
+    started_mac_ = nic.mac();
+    static_cast<Device*>(device)->port = dpdk_port(settings_, nic.mac().value());
+  }
+  return nic;
+}
+
+// With the worker held, no capture data lies in a buffer that the child would write again.
+void DeviceTable::before_fork() {
+  mutex_.lock();
+  if (Nic* const nic = nic_) nic->worker().mutex().lock();
+}
+
+void DeviceTable::after_fork(bool in_child) {
+  if (in_child) nic_ = nullptr;
+  if (Nic* const nic = nic_) nic->worker().mutex().unlock();
+  mutex_.unlock();
+}
+
+void DeviceTable::on_exit() {
+  try {
+    if (Nic* const nic = nic_) nic->on_exit();
+  } catch (const std::exception& error) {
+    log(LogLevel::kError, "{}", error.what());
+  }
+}
+
+}  // namespace softrnic::provider

@@ -1,0 +1,141 @@
+#include "verbs-provider/settings.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/replace.hpp>
+#include <cstdlib>
+
+#include "stack/base/error.hpp"
+#include "stack/base/text.hpp"
+#include "stack/rdma/limits.hpp"
+
+namespace softrnic::provider {
+namespace {
+
+template <typename T>
+T number(const std::string& value, T least, T most) {
+  if (const auto parsed = parse_number(value, least, most)) return *parsed;
+  refuse(EINVAL, "'{}' is not a number from {} to {}", value, least, most);
+}
+
+void set_transport(Settings& /*settings*/, const std::string& value) {
+  if (to_lower(value) == "iwarp") refuse(EOPNOTSUPP, "iwarp is not supported; use roce");
+  if (to_lower(value) != "roce") refuse(EINVAL, "'{}' is not a transport; use roce", value);
+}
+
+void set_addresses(Settings& settings, const std::string& value) {
+  for (const std::string& item : split_list(value)) {
+    const auto cidr = net::Cidr::parse(item);
+    if (!cidr || cidr->address.is_unspecified() || cidr->address.is_multicast()) {
+      refuse(EINVAL, "'{}' is not a host's address with a prefix length, such as 192.0.2.1/24",
+             item);
+    }
+    settings.addresses.push_back(*cidr);
+  }
+  if (settings.addresses.size() >= rdma::kGidTableSize) {
+    refuse(EINVAL, "a port has at most {} addresses", rdma::kGidTableSize - 1);
+  }
+}
+
+void set_gateway(Settings& settings, const std::string& value) {
+  settings.gateway = net::IpAddress::parse(value);
+  if (!settings.gateway) refuse(EINVAL, "'{}' is not an IP address", value);
+}
+
+void set_poll_core(Settings& settings, const std::string& value) {
+  settings.poll_core = number(value, 0U, unsigned(sysconf(_SC_NPROCESSORS_CONF)) - 1);
+}
+
+void set_log(Settings& settings, const std::string& value) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"off", "error", "warn", "info", "debug"});
+  const auto* const found = std::ranges::find(kNames, to_lower(value));
+  if (found == kNames.end()) {
+    refuse(EINVAL, "'{}' is none of off, error, warn, info and debug", value);
+  }
+  settings.log_level = LogLevel(found - kNames.begin());
+}
+
+using Value = const std::string&;
+
+constexpr auto kOptions = std::to_array<Option>({
+    {"transport", "NAME", "The wire protocol: roce", 0, set_transport},
+    {"netdev", "IF[,IF]", "Sockets link: the interfaces to use (default: all that are up)", ',',
+     [](Settings& settings, Value value) { settings.netdevs = split_list(value); }},
+    {"dpdk", "PORT",
+     "DPDK link: a PCI address, net_memif0,role=server|client,socket=PATH or "
+     "net_af_packet0,iface=IF",
+     0, [](Settings& settings, Value value) { settings.dpdk = link::DpdkPortSpec::parse(value); }},
+    {"addr", "CIDR", "DPDK link: an address of the port, such as 192.0.2.1/24 (repeatable)", ',',
+     set_addresses},
+    {"gateway", "ADDRESS", "DPDK link: the router to other networks", 0, set_gateway},
+    {"mtu", "BYTES", "DPDK link: the Ethernet MTU (default: 1500, or 4200 on memif)", 0,
+     [](Settings& settings, Value value) { settings.mtu = number(value, 576U, 9600U); }},
+    {"eal", "ARGS", "DPDK link: further EAL arguments, as in --eal='-m 256'", ' ',
+     [](Settings& settings, Value value) { settings.eal_arguments = split_list(value, " \t"); }},
+    {"poll-core", "N", "Pin the progress thread to this core, and never let it sleep", 0,
+     set_poll_core},
+    {"udp-port", "N", "RoCE's UDP port (default: 4791)", 0,
+     [](Settings& settings, Value value) {
+       settings.udp_port = number<uint16_t>(value, 1, UINT16_MAX);
+     }},
+    {"capture", "FILE", "Write a pcap; %p is the process ID", 0,
+     [](Settings& settings, Value value) { settings.capture = value; }},
+    {"stats-file", "FILE", "Write the counters as JSON at exit; %p is the process ID", 0,
+     [](Settings& settings, Value value) { settings.stats_file = value; }},
+    {"fault", "SPEC",
+     "Damage sent packets: drop=1%,reorder=1%,duplicate=1%,corrupt=0.1%,ecn=5%,delay=2ms,seed=7",
+     ',', [](Settings& settings, Value value) { settings.fault = link::FaultSpec::parse(value); }},
+    {"log", "LEVEL", "What goes to stderr: off, error, warn (default), info or debug", 0, set_log},
+});
+
+void settle_link(Settings& settings) {
+  if (!settings.dpdk) {
+    if (!settings.addresses.empty() || settings.gateway || settings.mtu != 0 ||
+        !settings.eal_arguments.empty()) {
+      refuse(EINVAL,
+             "--addr, --gateway, --mtu and --eal need --dpdk; the sockets link takes its settings "
+             "from the kernel");
+    }
+    return;
+  }
+  if (!settings.netdevs.empty()) refuse(EINVAL, "--netdev and --dpdk name two links; give one");
+  if (settings.addresses.empty()) {
+    refuse(EINVAL, "--dpdk needs the port's own address, such as --addr 192.0.2.1/24");
+  }
+  if (settings.mtu == 0) settings.mtu = settings.dpdk->default_mtu();
+  settings.dpdk->complete(settings.mtu, settings.addresses.front().address);
+}
+
+}  // namespace
+
+Settings Settings::from_environment() {
+  Settings settings;
+  for (const Option& option : kOptions) {
+    const char* const text = std::getenv(option.variable().c_str());
+    const std::string value = boost::trim_copy(std::string(text != nullptr ? text : ""));
+    if (value.empty()) continue;
+    try {
+      option.apply(settings, value);
+    } catch (const Error& error) {
+      refuse(error.code(), "--{} ({}): {}", option.name, option.variable(), error.what());
+    }
+  }
+  settle_link(settings);
+  return settings;
+}
+
+std::string Option::variable() const {
+  return "SOFTRNIC_" + boost::to_upper_copy(boost::replace_all_copy(std::string(name), "-", "_"),
+                                            std::locale::classic());
+}
+
+std::span<const Option> options() { return kOptions; }
+
+std::string expand_process_id(const std::string& path) {
+  return boost::replace_all_copy(path, "%p", std::to_string(getpid()));
+}
+
+}  // namespace softrnic::provider

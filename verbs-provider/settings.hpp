@@ -1,0 +1,54 @@
+// The options, which reach the library as SOFTRNIC_* variables.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rocev2/packet.hpp"
+#include "stack/base/log.hpp"
+#include "stack/link/dpdk/port_spec.hpp"
+#include "stack/link/fault_spec.hpp"
+#include "stack/net/address.hpp"
+
+namespace softrnic::provider {
+
+struct Settings {
+  std::vector<std::string> netdevs;
+  /// Completed with the arguments that it needs.
+  std::optional<link::DpdkPortSpec> dpdk;
+  std::vector<net::Cidr> addresses;
+  std::optional<net::IpAddress> gateway;
+  /// Of the DPDK link.
+  uint32_t mtu = 0;
+  std::vector<std::string> eal_arguments;
+  std::optional<unsigned> poll_core;
+  uint16_t udp_port = roce::kUdpPort;
+  /// In both paths, `%p` stands for the process ID.
+  std::string capture;
+  std::string stats_file;
+  std::optional<link::FaultSpec> fault;
+  LogLevel log_level = LogLevel::kWarn;
+
+  /// Throws to name the option that is wrong. An empty variable counts as unset.
+  static Settings from_environment();
+};
+
+struct Option {
+  std::string_view name;
+  std::string_view value_name;
+  std::string_view help;
+  /// What joins the values of a repeated option; 0 if the last one counts.
+  char separator;
+  void (*apply)(Settings& settings, const std::string& value);
+
+  std::string variable() const;
+};
+
+std::span<const Option> options();
+
+std::string expand_process_id(const std::string& path);
+
+}  // namespace softrnic::provider
