@@ -36,7 +36,7 @@ class Reader {
   template <size_t N>
   std::array<uint8_t, N> array() {
     std::array<uint8_t, N> value;
-    std::ranges::copy(take(N), value.begin());
+    std::copy_n(take(N).data(), N, value.data());
     return value;
   }
 
@@ -61,8 +61,9 @@ class Writer {
   void u24(uint32_t value) { number<uint32_t, 3>(value); }
   void u32(uint32_t value) { number<uint32_t, 4>(value); }
   void u64(uint64_t value) { number<uint64_t, 8>(value); }
-  void bytes(Bytes value) { std::ranges::copy(value, take(value.size()).begin()); }
-  void zeros(size_t size) { std::ranges::fill(take(size), 0); }
+  // Not std::ranges::copy, which libstdc++ 12 compiles to a loop over single bytes.
+  void bytes(Bytes value) { std::copy_n(value.data(), value.size(), take(value.size()).data()); }
+  void zeros(size_t size) { std::fill_n(take(size).data(), size, uint8_t{0}); }
 
   MutableBytes take(size_t size) {
     const MutableBytes front = rest_.first(size);

@@ -20,9 +20,9 @@ constexpr uint32_t kPollsToTakeOver = 8;
 constexpr Duration kPause = 20us;
 
 /// While the program polls, the thread looks in at growing intervals. Each look costs the poller
-/// a few microseconds; twice the longest is the most that a batched post can wait.
+/// microseconds, and the interval is about how long a batched post can be left waiting.
 constexpr Duration kShortestNap = 15us;
-constexpr Duration kLongestNap = 250us;
+constexpr Duration kLongestNap = 1ms;
 
 /// On a link that must be polled, the nap grows with the silence, up to this.
 constexpr Duration kIdleNap = 1ms;
@@ -135,7 +135,8 @@ void Worker::run() {
   Duration nap = kShortestNap;
   while (!stopping_.load(kRelaxed)) {
     const Time now = Clock::now();
-    if (!program_is_polling(now)) {
+    // Waking may itself have held the program up, so one that has polled for long gets more time.
+    if (!program_is_polling(now - std::max(kPause, nap / 4))) {
       nap = kShortestNap;
       const Time deadline = take_turn(now);
       if (deadline != kAtOnce) sleep_until(deadline, task_->descriptor());
@@ -147,13 +148,13 @@ void Worker::run() {
       napping_ = true;
       if (polls_.load() != 0) sleep_until(now + nap, -1);
       napping_ = false;
-      nap = std::min(nap * 2, kLongestNap);
+      nap = std::min(nap + nap / 4, kLongestNap);
     }
   }
 }
 
-bool Worker::program_is_polling(Time now) {
-  if (last_call_.load(kRelaxed) < now - kPause) polls_.store(0, kRelaxed);
+bool Worker::program_is_polling(Time since) {
+  if (last_call_.load(kRelaxed) < since) polls_.store(0, kRelaxed);
   return polls_.load(kRelaxed) == kPollsToTakeOver;
 }
 

@@ -40,7 +40,7 @@ class Worker {
  private:
   void transmit(Time now);
   void note_traffic();
-  bool program_is_polling(Time now);
+  bool program_is_polling(Time since);
   Time sleep_limit(Time now) const;
   void wake_thread();
 

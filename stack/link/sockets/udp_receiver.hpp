@@ -49,6 +49,7 @@ class UdpReceiver {
   Counters& counters_;
   std::unique_ptr<Buffer[]> buffers_;
   std::array<mmsghdr, kBatch> messages_{};
+  bool silent_ = true;
 };
 
 }  // namespace softrnic::link

@@ -1,0 +1,138 @@
+// What the kernel gives on loopback without RDMA: the floors that `tools/dev bench` compares with.
+// Each test runs between two threads, and prints one number.
+
+#include <arpa/inet.h>
+#include <netinet/udp.h>
+#include <sys/socket.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <map>
+#include <thread>
+#include <vector>
+
+#include "stack/base/descriptor.hpp"
+#include "stack/base/error.hpp"
+#include "stack/base/time.hpp"
+#include "stack/link/sockets/socket_address.hpp"
+
+namespace softrnic::bench {
+namespace {
+
+using link::SocketAddress;
+
+constexpr int kSocketBuffer = 4 << 20;
+
+struct Endpoint {
+  explicit Endpoint(int type) : socket(checked(::socket(AF_INET, type, 0), "open a socket")) {
+    checked(bind(socket.get(), address.data(), SocketAddress::size()), "bind");
+    socklen_t size = SocketAddress::size();
+    checked(getsockname(socket.get(), address.data(), &size), "name a socket");
+  }
+
+  void connect_to(const Endpoint& peer) const {
+    checked(connect(socket.get(), peer.address.data(), SocketAddress::size()), "connect");
+  }
+  void set(int level, int name, int value) const {
+    checked(setsockopt(socket.get(), level, name, &value, sizeof value), "set a socket option");
+  }
+
+  Descriptor socket;
+  SocketAddress address{net::IpAddress(std::array<uint8_t, 4>{127, 0, 0, 1}), 0};
+};
+
+double gigabits_per_second(uint64_t bytes, Duration elapsed) {
+  return double(bytes) * 8 / double(elapsed / 1ns);
+}
+
+/// The median of half a round trip, in microseconds, with 8 bytes and both ends busy-polling.
+double udp_ping_pong(Duration length) {
+  const Endpoint client(SOCK_DGRAM);
+  const Endpoint server(SOCK_DGRAM);
+  client.connect_to(server);
+  server.connect_to(client);
+  const std::jthread echo([&](const std::stop_token& stop) {
+    uint64_t word = 0;
+    while (!stop.stop_requested()) {
+      if (recv(server.socket.get(), &word, sizeof word, MSG_DONTWAIT) > 0) {
+        send(server.socket.get(), &word, sizeof word, 0);
+      }
+    }
+  });
+  std::vector<Duration> round_trips;
+  uint64_t word = 0;
+  for (Time start = Clock::now(), end = start + length; start < end;) {
+    checked(send(client.socket.get(), &word, sizeof word, 0), "send");
+    while (recv(client.socket.get(), &word, sizeof word, MSG_DONTWAIT) < 0) {
+    }
+    const Time now = Clock::now();
+    round_trips.push_back(now - std::exchange(start, now));
+  }
+  std::sort(round_trips.begin(), round_trips.end());
+  return double(round_trips[round_trips.size() / 2] / 1ns) / 2000;
+}
+
+/// Gb/s of one connection with 64 KiB writes.
+double tcp_stream(Duration length) {
+  const Endpoint listener(SOCK_STREAM);
+  const Endpoint client(SOCK_STREAM);
+  checked(listen(listener.socket.get(), 1), "listen");
+  client.connect_to(listener);
+  const Descriptor server(checked(accept(listener.socket.get(), nullptr, nullptr), "accept"));
+  const Time start = Clock::now();
+  const std::jthread sender([&] {
+    const std::vector<uint8_t> data(64 << 10, 1);
+    while (Clock::now() < start + length) send(client.socket.get(), data.data(), data.size(), 0);
+    shutdown(client.socket.get(), SHUT_WR);
+  });
+  std::vector<uint8_t> buffer(128 << 10);
+  uint64_t bytes = 0;
+  for (ssize_t size = 0; (size = recv(server.get(), buffer.data(), buffer.size(), 0)) > 0;) {
+    bytes += uint64_t(size);
+  }
+  return gigabits_per_second(bytes, Clock::now() - start);
+}
+
+/// Gb/s received of 4096-byte datagrams, 15 to a send, with GRO and a busy-polling receiver.
+double udp_gso_stream(Duration length) {
+  constexpr int kSegment = 4096;
+  const Endpoint client(SOCK_DGRAM);
+  const Endpoint server(SOCK_DGRAM);
+  client.connect_to(server);
+  client.set(SOL_UDP, UDP_SEGMENT, kSegment);
+  client.set(SOL_SOCKET, SO_SNDBUF, kSocketBuffer);
+  server.set(SOL_UDP, UDP_GRO, 1);
+  server.set(SOL_SOCKET, SO_RCVBUF, kSocketBuffer);
+  const Time start = Clock::now();
+  const std::jthread sender([&](const std::stop_token& stop) {
+    const std::vector<uint8_t> data(size_t{15} * kSegment, 1);
+    while (!stop.stop_requested()) send(client.socket.get(), data.data(), data.size(), 0);
+  });
+  std::vector<uint8_t> buffer(64 << 10);
+  uint64_t bytes = 0;
+  while (Clock::now() < start + length) {
+    const ssize_t size = recv(server.socket.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    bytes += uint64_t(std::max<ssize_t>(size, 0));
+  }
+  return gigabits_per_second(bytes, length);
+}
+
+}  // namespace
+}  // namespace softrnic::bench
+
+int main(int argc, char** argv) try {
+  using namespace softrnic;
+  const std::map<std::string, double (*)(Duration)> tests{
+      {"udp-ping-pong", bench::udp_ping_pong},
+      {"tcp-stream", bench::tcp_stream},
+      {"udp-gso-stream", bench::udp_gso_stream}};
+  CLI::App app("Measures the kernel's loopback.");
+  std::string name;
+  app.add_option("TEST", name)->required()->check(CLI::IsMember(tests));
+  CLI11_PARSE(app, argc, argv);
+  fmt::print("{:.3f}\n", tests.at(name)(1s));
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "baseline: %s\n", error.what());
+  return 1;
+}
