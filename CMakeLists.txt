@@ -42,7 +42,6 @@ add_subdirectory(rocev2)
 add_subdirectory(verbs-provider)
 add_subdirectory(tools)
 if(BUILD_TESTING)
-  enable_testing()
   add_subdirectory(tests)
 endif()
 

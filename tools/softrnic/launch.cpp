@@ -78,18 +78,13 @@ fs::path library_directory() {
   return directory;
 }
 
-void exec_program(const std::vector<std::string>& program) {
+void exec_program(char** program) {
   for (const auto& [name, value] : checked_environment()) {
     checked(setenv(name.c_str(), value.c_str(), 1), "set a variable");
   }
-  std::vector<char*> arguments;
-  arguments.reserve(program.size() + 1);
-  for (const std::string& argument : program)
-    arguments.push_back(const_cast<char*>(argument.c_str()));
-  arguments.push_back(nullptr);
-  execvp(arguments.front(), arguments.data());
+  execvp(*program, program);
   const int code = errno;
-  refuse(code, "cannot run {}: {}", program.front(), describe_errno(code));
+  refuse(code, "cannot run {}: {}", *program, describe_errno(code));
 }
 
 void print_exports() {

@@ -49,10 +49,10 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "softrnic " SOFTRNIC_VERSION);
   app.require_subcommand(0, 1);
 
-  std::vector<std::string> program;
   CLI::App& run = add_command(app, "run", "Become PROGRAM, with softrnic's devices",
                               "softrnic run --capture rc.pcap -- ibv_rc_pingpong -d roce_lo -g 1");
-  run.add_option("PROGRAM", program, "The program and its arguments")->required();
+  CLI::Option* const program = run.add_option("PROGRAM", "The program and its arguments");
+  program->required()->expected(1, -1)->allow_extra_args();
   run.positionals_at_end();
   const CLI::App& env = add_command(app, "env", "Print the same set-up as shell exports",
                                     "eval \"$(softrnic env --netdev lo)\"");
@@ -66,7 +66,8 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
-  if (run) exec_program(program);
+  // From argv itself, because CLI11 would take a word such as "[a,b]" for a list.
+  if (run) exec_program(argv + argc - std::ranges::count(run.parse_order(), program));
   if (env) {
     print_exports();
   } else if (devices) {

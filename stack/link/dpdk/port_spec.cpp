@@ -1,8 +1,9 @@
 #include "stack/link/dpdk/port_spec.hpp"
 
 #include <fmt/format.h>
+#include <linux/capability.h>
 #include <netinet/ether.h>
-#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -75,11 +76,15 @@ void check_af_packet(const DpdkPortSpec& spec, uint32_t mtu) {
   }
   number(spec, "framesz", frame_size(mtu) + kAfPacketOverhead, 1 << 15);
   number(spec, "framecnt", 1, 1 << 15);
-  const int probe = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
-  if (probe < 0) {
-    refuse(EPERM, "af_packet needs CAP_NET_RAW; run as root, or inside `unshare -Urn`");
+  // Starting a port sets the interface's flags, even to what they are.
+  constexpr uint32_t kNeeded = 1U << CAP_NET_RAW | 1U << CAP_NET_ADMIN;
+  __user_cap_header_struct self{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> held{};
+  if (syscall(SYS_capget, &self, held.data()) == 0 && (held[0].effective & kNeeded) != kNeeded) {
+    refuse(EPERM,
+           "af_packet needs CAP_NET_RAW and CAP_NET_ADMIN; run as root, or in a network namespace "
+           "of your own");
   }
-  close(probe);
 }
 
 void check_pci(const DpdkPortSpec& spec) {

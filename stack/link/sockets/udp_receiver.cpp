@@ -76,7 +76,8 @@ UdpReceiver::UdpReceiver(Slot slot, Counters& counters)
 
 size_t UdpReceiver::receive(net::DatagramReceiver& receiver, Time now) {
   // After a silence, the first datagram is not kept waiting while the kernel looks for a second.
-  const int filled = recvmmsg(slot_.socket, messages_.data(), silent_ ? 1 : kBatch, MSG_DONTWAIT, nullptr);
+  const int filled =
+      recvmmsg(slot_.socket, messages_.data(), silent_ ? 1 : kBatch, MSG_DONTWAIT, nullptr);
   silent_ = filled <= 0;
   size_t datagrams = 0;
   for (size_t index = 0; int(index) < filled; ++index) {

@@ -1,0 +1,118 @@
+"""An installed softrnic, and hosts on which it runs without root."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness.hosts import IS_ROOT, Network, NoNamespaces, join
+from harness.programs import BUILD, on_loopback, on_memif, softrnic_end
+
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+
+def open_directory(mode):
+    with tempfile.TemporaryDirectory(prefix="softrnic-") as name:
+        Path(name).chmod(mode)
+        yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def prefix():
+    """Also holds the test programs, since the build tree may be closed to other users."""
+    for directory in open_directory(0o755):
+        subprocess.run(["cmake", "--install", BUILD, "--prefix", directory], check=True,
+                       stdout=subprocess.DEVNULL, umask=0o022)
+        for program in ("verify", "stream", "verbs_tests"):
+            Path(shutil.copy(BUILD / "tests" / program, directory / "bin")).chmod(0o755)
+        yield directory
+
+
+@pytest.fixture
+def scratch():
+    yield from open_directory(0o777)
+
+
+@pytest.fixture(scope="session")
+def softrnic(prefix):
+    return [*(NOBODY if IS_ROOT else []), str(prefix / "bin/softrnic")]
+
+
+@pytest.fixture(scope="session")
+def raw_softrnic(prefix):
+    """With the capabilities for af_packet. Inside a user namespace everyone has them."""
+    raw = ["--inh-caps=+net_raw,+net_admin", "--ambient-caps=+net_raw,+net_admin"]
+    return [*(NOBODY + raw if IS_ROOT else []), str(prefix / "bin/softrnic")]
+
+
+@pytest.fixture(scope="session")
+def verify(prefix):
+    return str(prefix / "bin/verify")
+
+
+@pytest.fixture
+def network():
+    with Network() as hosts:
+        yield hosts
+
+
+@pytest.fixture
+def host(network):
+    return network.add_host_if_allowed()
+
+
+@pytest.fixture
+def two_hosts(network):
+    try:
+        hosts = network.add_host(), network.add_host()
+    except NoNamespaces as error:
+        pytest.skip(f"needs network namespaces: {error}")
+    join(*hosts)
+    return hosts
+
+
+@pytest.fixture
+def loopback(host, softrnic):
+    return on_loopback(softrnic_end(host, softrnic))
+
+
+@pytest.fixture
+def memif(host, softrnic, scratch):
+    return on_memif(softrnic_end(host, softrnic), scratch)
+
+
+@pytest.fixture
+def veth(two_hosts, softrnic):
+    return tuple(softrnic_end(h, softrnic, f"192.0.2.{n}") for n, h in enumerate(two_hosts, 1))
+
+
+@pytest.fixture
+def af_packet(two_hosts, raw_softrnic):
+    """Two DPDK ports on the veth pair, with addresses that the kernel does not know."""
+    return tuple(
+        softrnic_end(h, raw_softrnic, f"192.0.2.{n}").with_options(
+            "--dpdk", "net_af_packet0,iface=eth0", "--addr", f"192.0.2.1{n}/24")
+        for n, h in enumerate(two_hosts, 1))
+
+
+@pytest.fixture
+def mixed(two_hosts, veth, af_packet):
+    """The sockets link, and so the kernel's ARP, IP and UDP, against the DPDK link."""
+    two_hosts[0].run("ethtool", "-K", "eth0", "tx", "off")
+    return veth[0], af_packet[1]
+
+
+@pytest.fixture
+def stats(scratch):
+    """`stats.on(end, name)` makes an end write its counters, and `stats[name]` reads them."""
+    class Stats:
+        def on(self, end, name):
+            return end.with_options("--stats-file", str(scratch / f"{name}.json"))
+
+        def __getitem__(self, name):
+            report = json.loads((scratch / f"{name}.json").read_text())
+            return report["counters"] | report["drops"]
+
+    return Stats()

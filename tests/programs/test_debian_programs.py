@@ -1,0 +1,60 @@
+"""Debian's own verbs programs, unmodified."""
+
+import pytest
+from harness.programs import perftest_rows, run_pair, started
+
+PERFTESTS = [f"ib_{operation}_{kind}" for operation in ("send", "write", "read", "atomic")
+             for kind in ("bw", "lat")]
+
+
+@pytest.fixture(params=["loopback:1", "veth:0", "veth:1", "memif:1"])
+def path(request):
+    """Both ends, and the GID index to use."""
+    link, gid = request.param.split(":")
+    return request.getfixturevalue(link), gid
+
+
+def test_devinfo(path):
+    (end, _), gid = path
+    with started(end.command("ibv_devinfo", "-v")) as devinfo:
+        output = devinfo.finish()
+    assert "PORT_ACTIVE" in output
+    assert f"GID[  {gid}]" in output
+    assert "RoCE v2" in output
+
+
+@pytest.mark.parametrize("flags", [[], ["-e"]], ids=["polling", "events"])
+def test_pingpong(path, flags):
+    ends, gid = path
+    output = run_pair(*ends, ["ibv_rc_pingpong", "-g", gid, "-c", *flags])
+    assert "1000 iters in" in output
+    assert "invalid data" not in output
+
+
+@pytest.mark.parametrize("program", PERFTESTS)
+def test_perftest(path, program):
+    ends, gid = path
+    assert len(perftest_rows(run_pair(*ends, [program, "-F", "-x", gid]))) == 1
+
+
+@pytest.mark.parametrize("program", [name for name in PERFTESTS if "atomic" not in name])
+def test_perftest_with_all_sizes(path, program):
+    ends, gid = path
+    rows = perftest_rows(run_pair(*ends, [program, "-F", "-x", gid, "-a", "-n", "5"]))
+    assert [row[0] for row in rows] == [2**power for power in range(1, 24)]
+
+
+@pytest.mark.parametrize("flags", ["-b", "-q 64", "-e"])
+@pytest.mark.parametrize("link", ["loopback", "memif"])
+def test_streams_lose_nothing(request, link, flags, stats):
+    server, client = request.getfixturevalue(link)
+    argv = ["ib_send_bw", "-F", "-n", "200", "-u", "18", *flags.split()]
+    run_pair(stats.on(server, "server"), client, argv)
+    assert stats["server"]["packets_received"] >= 200 * 16
+    assert stats["server"]["sequence_naks_sent"] == 0
+
+
+def test_a_pinned_progress_thread_serves_reads(memif):
+    server, client = memif
+    output = run_pair(server.with_options("--poll-core", "0"), client, ["ib_read_bw", "-F"])
+    assert len(perftest_rows(output)) == 1

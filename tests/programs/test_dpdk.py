@@ -1,0 +1,53 @@
+"""What is particular to DPDK ports: peers that come and go, and ports that cannot start."""
+
+import pytest
+from harness.hosts import wait_for
+from harness.programs import run_pair, softrnic_end, started
+
+
+@pytest.mark.parametrize("role", ["server", "client"])
+def test_a_process_survives_200_exits_of_its_memif_peer(memif, role, prefix):
+    survivor_end, peer_end = memif if role == "server" else reversed(memif)
+    survivor_gid, peer_gid = (f"::ffff:192.0.2.{n}" for n in ((1, 2) if role == "server" else (2, 1)))
+    stream = str(prefix / "bin/stream")
+    with started(survivor_end.command(stream, peer_gid)) as survivor:
+        wait_for(lambda: "ready" in survivor.output(), "the survivor")
+        for number in range(200):
+            with started(peer_end.with_options("--log", "debug").command(stream, survivor_gid)) as peer:
+                wait_for(lambda: "unknown_qp" in peer.output(), f"traffic to peer {number}")
+                if number % 2 == 0:
+                    peer.finish()
+        survivor.finish()
+
+
+def test_a_memif_client_may_start_first(memif, verify):
+    server, client = memif
+    assert "verified" in run_pair(client, server, [verify, "-n", "3"])
+
+
+def test_a_memif_socket_is_private_and_has_one_server(memif, prefix, scratch):
+    argv = memif[0].command(str(prefix / "bin/stream"))
+    with started(argv) as first:
+        wait_for(lambda: "ready" in first.output(), "the server")
+        assert (scratch / "memif.sock").stat().st_mode & 0o777 == 0o600
+        with started(argv) as second, pytest.raises(RuntimeError, match="has a server already"):
+            second.finish()
+        first.finish()
+    assert not (scratch / "memif.sock").exists()
+
+
+@pytest.mark.parametrize("port, words", [
+    ("net_memif0,role=server", "needs socket=PATH"),
+    ("net_memif0,role=server,socket=/nowhere/m.sock", "directory /nowhere"),
+    ("net_memif0,role=boss,socket=/tmp/m.sock", "role=server at one end"),
+    ("net_memif0,socket=/tmp/m.sock,bsize=2048", "bsize is '2048'"),
+    ("net_af_packet0,iface=nope0", "no interface 'nope0'"),
+    ("net_nonesuch0", "DPDK did not start: .*net_nonesuch0"),
+    ("ff:1f.7", "no PCI device 0000:ff:1f.7"),
+])
+def test_a_port_that_cannot_start_says_why(host, softrnic, port, words):
+    end = softrnic_end(host, softrnic).with_options("--dpdk", port, "--addr", "192.0.2.1/24")
+    with started(end.command("ibv_devinfo")) as devinfo:
+        devinfo.popen.wait()
+        with pytest.raises(RuntimeError, match=words):
+            devinfo.finish()

@@ -1,0 +1,111 @@
+"""Many processes on one UDP port, and the broker that lets them."""
+
+import contextlib
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from harness.hosts import join, wait_for
+from harness.programs import free_port, run_pair, started
+
+
+def brokers(prefix):
+    """The processes that run this test session's own copy of the broker."""
+    found = []
+    for link in Path("/proc").glob("[0-9]*/exe"):
+        with contextlib.suppress(OSError):
+            if link.readlink() == prefix / "lib/softrnic/softrnic-broker":
+                found.append(int(link.parent.name))
+    return found
+
+
+@contextlib.contextmanager
+def member(end):
+    """A process that has a QP, and waits. Yields it and its slot."""
+    port = free_port()
+    argv = end.with_options("--log", "info").command("ibv_rc_pingpong", "-g", "1", "-p", str(port))
+    with started(argv) as process:
+        wait_for(lambda: end.listens(port), "a member")
+        yield process, int(process.output().partition("using slot ")[2].split()[0])
+
+
+def test_pairs_that_start_together_do_not_mix(loopback, verify):
+    with ThreadPoolExecutor(6) as pool:
+        runs = [pool.submit(run_pair, *loopback, [verify, "-n", "6"]) for _ in range(6)]
+    assert all("verified" in run.result() for run in runs)
+
+
+def test_a_killed_broker_is_replaced_and_leaves_after_its_last_member(loopback, verify, prefix):
+    wait_for(lambda: not brokers(prefix), "earlier brokers to leave")
+    with member(loopback[0]):
+        (first,) = brokers(prefix)
+        os.kill(first, signal.SIGKILL)
+        assert "verified" in run_pair(*loopback, [verify, "-n", "3"])
+        assert len(brokers(prefix)) == 1 and brokers(prefix) != [first]
+    wait_for(lambda: not brokers(prefix), "the broker to leave")
+
+
+def test_the_64th_process_is_refused_until_one_dies(loopback):
+    end = loopback[0]
+    with contextlib.ExitStack() as stack:
+        members = [stack.enter_context(member(end)) for _ in range(63)]
+        assert {slot for _, slot in members} == set(range(1, 64))
+        with started(end.command("ibv_rc_pingpong", "-g", "1")) as refused:
+            with pytest.raises(RuntimeError, match="63 processes share this UDP port"):
+                refused.finish()
+        victim, freed = members[10]
+        victim.popen.kill()
+        victim.popen.wait()
+        assert stack.enter_context(member(end))[1] == freed
+
+
+def test_a_taken_port_is_explained_and_another_one_works(two_hosts, veth, verify):
+    hold = ("import socket, sys; s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('', 4791));"
+            "print('bound', flush=True); sys.stdin.read()")
+    with started(two_hosts[0].command(sys.executable, "-c", hold)) as holder:
+        wait_for(holder.output, "the port to be bound")
+        with pytest.raises(RuntimeError, match="UDP port 4791 is taken.*--udp-port"):
+            run_pair(*veth, [verify])
+        moved = [end.with_options("--udp-port", "4800") for end in veth]
+        assert "verified" in run_pair(*moved, [verify, "-n", "3"])
+
+
+SEND = """
+import socket, sys
+s = socket.socket(type=socket.SOCK_DGRAM)
+s.setsockopt(socket.SOL_UDP, 103, 32)  # UDP_SEGMENT
+packets = [bytes([4, 0, 255, 255, 0, int(slot)]).ljust(32, b"x") for slot in sys.argv[2:]]
+s.sendto(b"".join(packets), (sys.argv[1], 4791))
+"""
+
+
+@contextlib.contextmanager
+def listener(end, prefix):
+    """Like a member, but one that exits normally and so writes its counters. Yields its slot."""
+    argv = end.with_options("--log", "debug").command(str(prefix / "bin/stream"))
+    with started(argv) as process:
+        wait_for(lambda: "ready" in process.output(), "a listener")
+        yield process, process.output().partition("using slot ")[2].split()[0]
+        process.finish()
+
+
+def test_a_merged_train_reaches_each_of_its_processes(two_hosts, veth, prefix, stats):
+    with listener(stats.on(veth[0], "first"), prefix) as (_, first):
+        with listener(stats.on(veth[0], "second"), prefix) as (process, second):
+            two_hosts[1].run(sys.executable, "-c", SEND, "192.0.2.1", first, second, first)
+            wait_for(lambda: "bad_icrc" in process.output(), "the stray")
+    assert (stats["first"]["bad_icrc"], stats["first"]["forwarded_packets"]) == (2, 1)
+    assert stats["second"]["bad_icrc"] == 1
+
+
+def test_netdev_keeps_other_interfaces_out(two_hosts, veth, prefix, verify):
+    join(*two_hosts, "eth1", subnet=3)
+    end = veth[0].with_options("--netdev", "eth0")
+    with listener(end, prefix) as (process, slot):
+        two_hosts[1].run(sys.executable, "-c", SEND, "192.0.3.1", slot)
+        wait_for(lambda: "other_interface" in process.output(), "the drop")
+    for gid in ("0", "1"):
+        assert "verified" in run_pair(end, end, [verify, "-n", "3", "-x", gid])

@@ -1,0 +1,180 @@
+// Loss, time-outs and receivers that are not ready.
+
+#include "tests/support/simulation.hpp"
+
+namespace softrnic::test {
+namespace {
+
+using enum Opcode;
+using roce::NakCode;
+using roce::Syndrome;
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+constexpr Duration kTimeout = 4096ns * (1 << 14);
+
+TEST_F(RcPair, GoesBackToALostPacketAtOneSequenceNak) {
+  connect();
+  drop_next(kWriteMiddle, 2);
+  a.post(work(IBV_WR_RDMA_WRITE, 10'000));
+  network.run_for(1ms);
+  EXPECT_THAT(sent_by(b),
+              testing::Contains(IsAcknowledge(Syndrome::nak(NakCode::kSequence), 3)).Times(1));
+  EXPECT_EQ(a.counters[Counter::kRetransmittedPackets], 7);
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded()));
+  EXPECT_TRUE(same(a.bytes(0, 10'000), b.bytes(0, 10'000)));
+}
+
+TEST_F(RcPair, DeliversASendOnceWhenItsAckIsLost) {
+  connect();
+  drop_next(kAck);
+  b.post_receive({b.sge(0, 8)});
+  b.post_receive({b.sge(8, 8)});
+  a.post(work(IBV_WR_SEND, 8));
+  run();
+  EXPECT_EQ(sent_by(a)[1].time - sent_by(a)[0].time, kTimeout);
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded()));
+  EXPECT_THAT(b.completions(), ElementsAre(Succeeded()));
+}
+
+TEST_F(RcPair, ExecutesAnAtomicOnceWhenItsAckIsLost) {
+  connect();
+  drop_next(kAtomicAck);
+  b.word(0) = 100;
+  Work add = work(IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
+  add.compare_or_add = 5;
+  a.post(add);
+  run();
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded()));
+  EXPECT_EQ(a.word(0), 100);
+  EXPECT_EQ(b.word(0), 105);
+}
+
+TEST_F(RcPair, AsksAtOnceForTheRestOfAReadWithAGap) {
+  connect();
+  drop_next(kReadResponseMiddle, 1);
+  a.post(work(IBV_WR_RDMA_READ, 8000));
+  network.run_for(1ms);
+  const auto requests = sent_by(a);
+  ASSERT_EQ(requests.size(), 2);
+  EXPECT_EQ(requests[1].psn, Psn(2));
+  EXPECT_EQ(requests[1].remote, (roce::RemoteRange{Host::kBase + 2048, b.region->key(), 5952}));
+  EXPECT_EQ(sent_by(b)[8].opcode, kReadResponseFirst);
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded()));
+  EXPECT_TRUE(same(a.bytes(0, 8000), b.bytes(0, 8000)));
+}
+
+TEST_F(RcPair, AnAckThatPassesAReadMeansItsResponseWasLost) {
+  connect();
+  drop_next(kReadResponseOnly);
+  a.post(work(IBV_WR_RDMA_READ, 8));
+  a.post(work(IBV_WR_RDMA_WRITE, 8, 64, 64));
+  network.run_for(1ms);
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded(), Succeeded()));
+  EXPECT_EQ(a.word(0), b.word(0));
+}
+
+TEST_F(RcPair, AcceptsRxesResumedReadThatStartsWithMiddle) {
+  connect();
+  lose = [](const Seen&) { return true; };
+  a.post(work(IBV_WR_RDMA_READ, 2100));
+  network.run_for(1us);
+  inject(a, {.opcode = kReadResponseFirst, .psn = Psn(0)}, 1024);
+  network.run_for(kTimeout + 1ms);
+  ASSERT_EQ(sent_by(a).back().psn, Psn(1));
+  inject(a, {.opcode = kReadResponseMiddle, .psn = Psn(1)}, 1024);
+  inject(a, {.opcode = kReadResponseLast, .psn = Psn(2)}, 52);
+  run();
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded()));
+}
+
+TEST_F(RcPair, GivesUpAfterRetryCountAndFlushesTheRest) {
+  a.attributes.retry_cnt = 3;
+  connect();
+  lose = [](const Seen&) { return true; };
+  a.post(work(IBV_WR_RDMA_WRITE, 8));
+  a.post(work(IBV_WR_RDMA_WRITE, 8));
+  network.run_for(4 * kTimeout - 1us);
+  EXPECT_THAT(a.completions(), IsEmpty());
+  network.run_for(1us);
+  EXPECT_THAT(a.completions(), ElementsAre(HasStatus(IBV_WC_RETRY_EXC_ERR), Flushed()));
+  EXPECT_THAT(sent_by(a), testing::Contains(testing::Field(&Seen::psn, Psn(0))).Times(4));
+  EXPECT_EQ(a.qp.state(), IBV_QPS_ERR);
+}
+
+TEST_F(RcPair, TimeoutZeroWaitsForEver) {
+  a.attributes.timeout = 0;
+  connect();
+  drop_next(kWriteOnly);
+  a.post(work(IBV_WR_RDMA_WRITE, 8));
+  run();
+  EXPECT_EQ(sent_by(a).size(), 1);
+  EXPECT_THAT(a.completions(), IsEmpty());
+}
+
+TEST_F(RcPair, WaitsOutTheRnrTimerUntilAReceiveIsPosted) {
+  b.attributes.min_rnr_timer = 14;
+  connect();
+  a.post(work(IBV_WR_SEND, 8));
+  network.run_for(20ms);
+  EXPECT_THAT(sent_by(b), testing::Each(IsAcknowledge(Syndrome::rnr_nak(14), 0)));
+  EXPECT_EQ(sent_by(a)[1].time - sent_by(a)[0].time, 1280us + 2 * SimulatedNetwork::kLatency);
+  b.post_receive({b.sge(0, 8)});
+  run();
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded()));
+}
+
+TEST_F(RcPair, GivesUpAfterRnrRetry) {
+  a.attributes.rnr_retry = 2;
+  connect();
+  a.post(work(IBV_WR_SEND, 8));
+  run();
+  EXPECT_EQ(sent_by(a).size(), 3);
+  EXPECT_THAT(a.completions(), ElementsAre(HasStatus(IBV_WC_RNR_RETRY_EXC_ERR)));
+  EXPECT_EQ(b.qp.state(), IBV_QPS_RTS);
+}
+
+TEST_F(RcPair, AWriteWithImmediateResumesAtItsLastPacketAfterRnr) {
+  connect();
+  a.post(work(IBV_WR_RDMA_WRITE_WITH_IMM, 3000));
+  network.run_for(100us);
+  EXPECT_THAT(sent_by(b), ElementsAre(IsAcknowledge(Syndrome::rnr_nak(12), 2)));
+  b.post_receive({});
+  run();
+  EXPECT_EQ(sent_by(a).size(), 4);
+  EXPECT_THAT(b.completions(), ElementsAre(testing::Field(&ibv_wc::byte_len, 3000)));
+}
+
+TEST_F(RcPair, IgnoresTheSequenceNakThatRxeSendsBehindAnRnrNak) {
+  a.attributes.retry_cnt = 0;
+  connect();
+  lose = [](const Seen&) { return true; };
+  a.post(work(IBV_WR_SEND, 2000));
+  network.run_for(1us);
+  inject(a, {.opcode = kAck, .syndrome = Syndrome::rnr_nak(0)});
+  inject(a, {.opcode = kAck, .syndrome = Syndrome::nak(NakCode::kSequence)});
+  network.run_for(655ms);
+  EXPECT_EQ(sent_by(a).size(), 2);
+  network.run_for(1ms);
+  EXPECT_EQ(sent_by(a).size(), 3);
+  EXPECT_EQ(a.qp.state(), IBV_QPS_RTS);
+}
+
+TEST_F(RcPair, TakesNoCreditsFromAcksAndNoAckForWhatWasNotSent) {
+  connect();
+  lose = [](const Seen&) { return true; };
+  a.post(work(IBV_WR_SEND, 8));
+  network.run_for(1us);
+  inject(a, {.opcode = kAck, .psn = Psn(1)});
+  network.run_for(1ms);
+  EXPECT_THAT(a.completions(), IsEmpty());
+  EXPECT_EQ(a.counters[Drop::kUnexpectedResponse], 1);
+  inject(a, {.opcode = kAck, .syndrome = Syndrome(0), .psn = Psn(0)});  // As Mellanox sends it.
+  a.post(work(IBV_WR_SEND, 8));
+  network.run_for(1ms);
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded()));
+  EXPECT_EQ(sent_by(a).size(), 2);
+}
+
+}  // namespace
+}  // namespace softrnic::test

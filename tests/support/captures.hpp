@@ -1,0 +1,23 @@
+// Reads frames that other RDMA stacks have sent.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "stack/net/datagram.hpp"
+
+namespace softrnic::test {
+
+using Frame = std::vector<uint8_t>;
+
+/// The reference captures, which are not part of the repository: SOFTRNIC_CAPTURES, or
+/// `../shared/captures`. Tests that need them are skipped where they are missing.
+std::filesystem::path captures_directory();
+
+std::vector<Frame> read_frames(const std::filesystem::path& file);
+
+/// The datagram of a frame that goes to UDP port 4791. It points into the frame.
+std::optional<net::Datagram> roce_datagram(const Frame& frame);
+
+}  // namespace softrnic::test

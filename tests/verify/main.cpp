@@ -1,0 +1,217 @@
+// verify: runs random RC operations between two processes on any RoCE devices, and checks every
+// byte and completion at both ends. Like perftest, it is a server until it is given a host.
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <utility>
+// Boost 1.74's Asio uses std::exchange without including <utility>.
+#include <boost/asio/connect.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/write.hpp>
+#include <deque>
+
+#include "tests/support/verbs.hpp"
+#include "tests/verify/workload.hpp"
+
+namespace softrnic::test {
+namespace {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+
+struct Options {
+  std::string device;
+  std::string host;
+  int gid_index = 1;
+  uint16_t port = 18515;
+  uint64_t rounds = 30;
+  uint32_t max_length = 100'000;
+  int timeout = 14;
+};
+
+template <typename... Args>
+void expect(bool ok, fmt::format_string<Args...> format, Args&&... args) {
+  if (!ok) throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// An arena's live bytes, registered.
+struct Registered {
+  Registered(const Device& device, const Arena& arena)
+      : expected(arena.after), memory(arena.before), region(device.register_memory(memory)) {}
+
+  std::vector<ibv_sge> list(const std::vector<Piece>& pieces) const {
+    std::vector<ibv_sge> sges;
+    sges.reserve(pieces.size());
+    for (const Piece& piece : pieces) sges.push_back(sge_of(*region, piece.offset, piece.length));
+    return sges;
+  }
+
+  void check(const char* role) const {
+    const auto wrong = std::mismatch(memory.begin(), memory.end(), expected.begin()).first;
+    expect(wrong == memory.end(), "the {}'s byte {} is wrong", role, wrong - memory.begin());
+  }
+
+  const std::vector<uint8_t>& expected;
+  std::vector<uint8_t> memory;
+  Handle<ibv_mr> region;
+};
+
+class Verifier {
+ public:
+  explicit Verifier(const Options& options)
+      : options_(options), device_(options.device, uint8_t(options.gid_index)) {
+    if (options.host.empty()) {
+      tcp::acceptor(context_, {tcp::v4(), options.port}).accept(socket_);
+    } else {
+      socket_.connect({asio::ip::make_address(options.host), options.port});
+    }
+    socket_.set_option(tcp::no_delay(true));
+    const Address own = device_.address_of(qp_.get());
+    const Address peer = exchange(own);
+    mtu_ = 128U << std::min(own.mtu, peer.mtu);
+    device_.connect(qp_.get(), peer, uint8_t(options.timeout));
+  }
+
+  /// The client requests in the first of three rounds, the server in the second, and then both.
+  void run_round(uint64_t round) {
+    const uint64_t side = options_.host.empty() ? 1 : 0;
+    const Workload ours(round * 2 + side, mtu_, options_.max_length);
+    const Workload theirs(round * 2 + 1 - side, mtu_, options_.max_length);
+    const bool requests = round % 3 != 1 - side;
+    const bool responds = round % 3 != side;
+    Registered local(device_, ours.requester);
+    const Registered target(device_, theirs.responder);
+    if (responds) post_receives(theirs, target);
+    const ibv_sge remote = exchange(sge_with_rkey(*target.region));
+    if (requests) post_sends(ours, local, remote);
+    while (!sends_.empty() || !receives_.empty()) check_completion(await(cq_.get()));
+    exchange(round);
+    ibv_wc extra{};
+    expect(ibv_poll_cq(cq_.get(), 1, &extra) == 0, "there is a completion too many");
+    if (requests) local.check("requester");
+    if (responds) target.check("responder");
+    operations_ += ours.operations.size() * (size_t{requests} + size_t{responds});
+  }
+
+  size_t operations() const { return operations_; }
+
+ private:
+  static ibv_sge sge_with_rkey(const ibv_mr& region) {
+    return {reinterpret_cast<uintptr_t>(region.addr), 0, region.rkey};
+  }
+
+  template <typename Value>
+  Value exchange(Value value) {
+    asio::write(socket_, asio::buffer(&value, sizeof value));
+    asio::read(socket_, asio::buffer(&value, sizeof value));
+    return value;
+  }
+
+  void post_receives(const Workload& workload, const Registered& target) {
+    for (const Operation& operation : workload.operations) {
+      if (!operation.takes_a_receive()) continue;
+      auto list = operation.is_send() ? target.list(operation.remote) : std::vector<ibv_sge>();
+      ibv_recv_wr request{reinterpret_cast<uintptr_t>(&operation), nullptr, list.data(),
+                          int(list.size())};
+      ibv_recv_wr* bad = nullptr;
+      require(ibv_post_recv(qp_.get(), &request, &bad) == 0, "ibv_post_recv");
+      receives_.push_back(&operation);
+    }
+  }
+
+  void post_sends(const Workload& workload, const Registered& local, const ibv_sge& remote) {
+    for (const Operation& operation : workload.operations) {
+      std::vector<ibv_sge> list = local.list(operation.local);
+      // Inline data comes from unregistered memory that is overwritten right after the call.
+      std::array<uint8_t, Workload::kMaxInline> scratch{};
+      if ((operation.flags & IBV_SEND_INLINE) != 0) {
+        uint8_t* next = scratch.data();
+        for (ibv_sge& sge : list) {
+          std::memcpy(next, reinterpret_cast<const void*>(sge.addr), sge.length);
+          sge = {reinterpret_cast<uintptr_t>(next), sge.length, 0};
+          next += sge.length;
+        }
+      }
+      ibv_send_wr request{reinterpret_cast<uintptr_t>(&operation),
+                          nullptr,
+                          list.data(),
+                          int(list.size()),
+                          operation.opcode,
+                          operation.flags};
+      request.imm_data = operation.immediate;
+      const uint64_t address =
+          remote.addr + (operation.remote.empty() ? 0 : operation.remote[0].offset);
+      if (operation.is_atomic()) {
+        request.wr.atomic = {address, operation.compare_or_add, operation.swap, remote.lkey};
+      } else {
+        request.wr.rdma = {address, remote.lkey};
+      }
+      ibv_send_wr* bad = nullptr;
+      require(ibv_post_send(qp_.get(), &request, &bad) == 0, "ibv_post_send");
+      explicit_bzero(scratch.data(), scratch.size());
+      if ((operation.flags & IBV_SEND_SIGNALED) != 0) sends_.push_back(&operation);
+    }
+  }
+
+  void check_completion(const ibv_wc& completion) {
+    expect(completion.status == IBV_WC_SUCCESS, "a completion says: {}",
+           ibv_wc_status_str(completion.status));
+    const bool received = (completion.opcode & IBV_WC_RECV) != 0;
+    std::deque<const Operation*>& queue = received ? receives_ : sends_;
+    expect(!queue.empty() && completion.wr_id == reinterpret_cast<uintptr_t>(queue.front()),
+           "a completion is out of order");
+    const Operation& operation = *queue.front();
+    queue.pop_front();
+    constexpr std::array kSendOpcodes{IBV_WC_RDMA_WRITE, IBV_WC_RDMA_WRITE, IBV_WC_SEND,
+                                      IBV_WC_SEND,       IBV_WC_RDMA_READ,  IBV_WC_COMP_SWAP,
+                                      IBV_WC_FETCH_ADD};
+    const ibv_wc_opcode receive_opcode =
+        operation.is_send() ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM;
+    expect(completion.opcode == (received ? receive_opcode : kSendOpcodes.at(operation.opcode)),
+           "a completion has opcode {}", int(completion.opcode));
+    if (!received) return;
+    expect(completion.byte_len == operation.length, "{} bytes came in place of {}",
+           completion.byte_len, operation.length);
+    const bool has_immediate = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
+    expect(has_immediate == operation.has_immediate() &&
+               (!has_immediate || completion.imm_data == operation.immediate),
+           "the immediate data is wrong");
+  }
+
+  const Options& options_;
+  Device device_;
+  Handle<ibv_cq> cq_ = device_.create_cq();
+  Handle<ibv_qp> qp_ = device_.create_qp(cq_.get());
+  asio::io_context context_;
+  tcp::socket socket_{context_};
+  uint32_t mtu_ = 0;
+  std::deque<const Operation*> sends_;
+  std::deque<const Operation*> receives_;
+  size_t operations_ = 0;
+};
+
+}  // namespace
+}  // namespace softrnic::test
+
+int main(int argc, char** argv) try {
+  softrnic::test::Options options;
+  CLI::App app("Checks every byte of random RC operations. Give both ends the same options.");
+  app.add_option("-d,--device", options.device, "The device (default: the first)");
+  app.add_option("-x,--gid-index", options.gid_index);
+  app.add_option("-p,--port", options.port, "The server's TCP port");
+  app.add_option("-n,--rounds", options.rounds);
+  app.add_option("-s,--max-length", options.max_length);
+  app.add_option("-u,--timeout", options.timeout, "The QP's ACK time-out code");
+  app.add_option("HOST", options.host, "The server's IP address");
+  CLI11_PARSE(app, argc, argv);
+  softrnic::test::Verifier verifier(options);
+  for (uint64_t round = 0; round < options.rounds; ++round) verifier.run_round(round);
+  fmt::print("verified {} operations\n", verifier.operations());
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "verify: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,53 @@
+// A batch of random operations and its outcome, which both ends work out alike from a seed.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace softrnic::test {
+
+struct Piece {
+  size_t offset;
+  uint32_t length;
+};
+
+struct Operation {
+  ibv_wr_opcode opcode{};
+  unsigned flags = 0;
+  uint32_t length = 0;
+  uint32_t immediate = 0;
+  uint64_t compare_or_add = 0;
+  uint64_t swap = 0;
+  /// In the requester's arena.
+  std::vector<Piece> local;
+  /// In the responder's: a SEND's receive list, or one range.
+  std::vector<Piece> remote;
+
+  bool is_send() const { return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM; }
+  bool is_atomic() const { return opcode >= IBV_WR_ATOMIC_CMP_AND_SWP; }
+  bool has_immediate() const {
+    return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  }
+  bool takes_a_receive() const { return is_send() || has_immediate(); }
+};
+
+/// An arena before the batch, and as it must be afterwards, gaps between the pieces included.
+struct Arena {
+  std::vector<uint8_t> before;
+  std::vector<uint8_t> after;
+};
+
+struct Workload {
+  static constexpr uint32_t kMaxInline = 256;
+
+  /// Every opcode comes up at least four times, and the SENDs and WRITEs inline too.
+  Workload(uint64_t seed, uint32_t mtu, uint32_t max_length);
+
+  std::vector<Operation> operations;
+  Arena requester;
+  Arena responder;
+};
+
+}  // namespace softrnic::test

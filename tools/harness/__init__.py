@@ -1,0 +1,1 @@
+"""Runs verbs programs in pairs, for the demo, the benchmarks and the tests."""

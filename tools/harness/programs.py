@@ -1,0 +1,120 @@
+"""Starts a server and its client, and reads what perftest prints."""
+
+import contextlib
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from harness.hosts import Host, wait_for
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = SOURCE / "build"
+
+
+@dataclass(frozen=True)
+class End:
+    """One end of a connection: what goes before a program's name, and how to reach it."""
+
+    prefix: Sequence[str]
+    listens: Callable[[int], bool]
+    address: str = "127.0.0.1"
+    options: Sequence[str] = ()
+
+    def with_options(self, *options: str) -> "End":
+        return replace(self, options=[*self.options, *options])
+
+    def command(self, *argv: str) -> list[str]:
+        return [*self.prefix, *self.options, "--", *argv]
+
+
+def softrnic_end(host: Host, softrnic: Sequence[str], address: str = "127.0.0.1") -> End:
+    return End(host.command(*softrnic, "run"), host.listens, address)
+
+
+def free_port(kind: socket.SocketKind = socket.SOCK_STREAM) -> int:
+    with socket.socket(type=kind) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def on_loopback(end: End) -> tuple[End, End]:
+    both = end.with_options("--netdev", "lo")
+    return both, both
+
+
+def on_memif(end: End, directory: Path) -> tuple[End, End]:
+    def side(role: str, number: int) -> End:
+        port = f"net_memif0,role={role},socket={directory}/memif.sock"
+        return end.with_options("--dpdk", port, "--addr", f"192.0.2.{number}/24")
+
+    return side("server", 1), side("client", 2)
+
+
+class Process:
+    def __init__(self, argv: Sequence[str], log: IO[str]) -> None:
+        self.popen = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=log, stderr=log)
+        self._argv = argv
+        self._log = Path(log.name)
+
+    def output(self) -> str:
+        return self._log.read_text()
+
+    def finish(self, seconds: float = 120) -> str:
+        """Closes its input and returns its output. Raises unless it exits with 0 in time."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.popen.communicate(timeout=seconds)
+        if self.popen.returncode != 0:
+            raise RuntimeError(
+                f"{' '.join(self._argv)}: status {self.popen.returncode}\n{self.output()}"
+            )
+        return self.output()
+
+
+@contextlib.contextmanager
+def started(argv: Sequence[str]) -> Iterator[Process]:
+    with tempfile.NamedTemporaryFile("a") as log:
+        process = Process(argv, log)
+        with process.popen:
+            try:
+                yield process
+            finally:
+                process.popen.kill()
+
+
+def run_pair(server: End, client: End, argv: Sequence[str], seconds: float = 120) -> str:
+    """Runs a program that takes `-p PORT` and, as a client, a host. Returns the client's output."""
+    port = free_port()
+    program = [*argv, "-p", str(port)]
+    with started(server.command(*program)) as serving:
+        wait_for(lambda: server.listens(port) or serving.popen.poll() is not None, "the server")
+        try:
+            with started(client.command(*program, server.address)) as asking:
+                output = asking.finish(seconds)
+        except RuntimeError as error:
+            raise RuntimeError(f"{error}\nThe server said:\n{serving.output()}") from None
+        serving.finish(seconds)
+    return output
+
+
+def perftest_rows(output: str) -> list[list[float]]:
+    """The result lines, one for each message size."""
+    table = output.partition("#bytes")[2].splitlines()[1:]
+    rows = [line.split() for line in table if line.strip()[:1].isdigit()]
+    return [[float(cell) for cell in row] for row in rows]
+
+
+def latency(ends: tuple[End, End], program: str, iterations: int) -> tuple[float, float]:
+    """The median and the mean in microseconds, for 8 bytes."""
+    argv = [program, "-F", "-x", "1", "-s", "8", "-n", str(iterations)]
+    row = perftest_rows(run_pair(*ends, argv))[0]
+    return row[4], row[5]
+
+
+def bandwidth(ends: tuple[End, End], program: str, iterations: int) -> float:
+    """The average in Gb/s, for 64 KiB at path MTU 4096."""
+    argv = [program, "-F", "-x", "1", "-s", "65536", "-m", "4096", "-n", str(iterations)]
+    return perftest_rows(run_pair(*ends, [*argv, "--report_gbits", "--noPeak"]))[0][3]
