@@ -69,16 +69,22 @@ rdma::Port DeviceTable::port(const ibv_device* device) {
 }
 
 Nic& DeviceTable::open(ibv_device* device) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (nic_ == nullptr) nic_ = new Nic(settings_, library_directory());
   Nic& nic = *nic_;
-  // A DPDK port starts now: GID 0 needs its MAC, and a peer may be waiting for the link.
-  if (settings_.dpdk) {
+  if (!settings_.dpdk) return nic;
+
+  // A DPDK port starts now: GID 0 needs its MAC, and a peer may be waiting for the link. The
+  // table is left unlocked, because DPDK's mlx5 driver asks libibverbs for the device list.
+  lock.unlock();
+  const net::MacAddress mac = [&nic] {
     const auto entered = nic.enter();
     nic.transport();
-    started_mac_ = nic.mac();
-    static_cast<Device*>(device)->port = dpdk_port(settings_, nic.mac().value());
-  }
+    return nic.mac().value();
+  }();
+  lock.lock();
+  started_mac_ = mac;
+  static_cast<Device*>(device)->port = dpdk_port(settings_, mac);
   return nic;
 }
 

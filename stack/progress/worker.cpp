@@ -67,6 +67,7 @@ void Worker::poll() {
   const Time now = Clock::now();
   const uint32_t polls = std::min(polls_.load(kRelaxed) + 1, kPollsToTakeOver);
   polls_.store(polls, kRelaxed);
+  last_poll_.store(now, kRelaxed);
   last_call_.store(kNever, kRelaxed);
   size_t packets = std::exchange(batched_posts_, 0) != 0 ? task_->transmit(now) : 0;
   packets += task_->receive(now);
@@ -135,8 +136,7 @@ void Worker::run() {
   Duration nap = kShortestNap;
   while (!stopping_.load(kRelaxed)) {
     const Time now = Clock::now();
-    // Waking may itself have held the program up, so one that has polled for long gets more time.
-    if (!program_is_polling(now - std::max(kPause, nap / 4))) {
+    if (!program_is_polling(now, nap)) {
       nap = kShortestNap;
       const Time deadline = take_turn(now);
       if (deadline != kAtOnce) sleep_until(deadline, task_->descriptor());
@@ -153,8 +153,12 @@ void Worker::run() {
   }
 }
 
-bool Worker::program_is_polling(Time since) {
-  if (last_call_.load(kRelaxed) < since) polls_.store(0, kRelaxed);
+bool Worker::program_is_polling(Time now, Duration nap) {
+  // Waking may itself have held the program up, so one that has polled for long gets more time.
+  const bool paused = last_call_.load(kRelaxed) < now - std::max(kPause, nap / 4);
+  // Posts keep a poller in charge between its polls, but they receive nothing.
+  const bool only_posts = last_poll_.load(kRelaxed) < now - kLongestNap;
+  if (paused || only_posts) polls_.store(0, kRelaxed);
   return polls_.load(kRelaxed) == kPollsToTakeOver;
 }
 

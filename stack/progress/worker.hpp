@@ -40,7 +40,7 @@ class Worker {
  private:
   void transmit(Time now);
   void note_traffic();
-  bool program_is_polling(Time since);
+  bool program_is_polling(Time now, Duration nap);
   Time sleep_limit(Time now) const;
   void wake_thread();
 
@@ -58,6 +58,7 @@ class Worker {
   // The progress thread reads these without the lock, so that it never disturbs a poller.
   /// kNever while the program is inside a call that drives the task.
   std::atomic<Time> last_call_{};
+  std::atomic<Time> last_poll_{};
   std::atomic<uint32_t> polls_{0};
   /// kAtOnce unless the thread is waiting for the link.
   std::atomic<Time> asleep_until_{};

@@ -7,13 +7,14 @@ from harness.programs import run_pair, softrnic_end, started
 
 @pytest.mark.parametrize("role", ["server", "client"])
 def test_a_process_survives_200_exits_of_its_memif_peer(memif, role, prefix):
-    survivor_end, peer_end = memif if role == "server" else reversed(memif)
-    survivor_gid, peer_gid = (f"::ffff:192.0.2.{n}" for n in ((1, 2) if role == "server" else (2, 1)))
+    ends = list(zip(memif, ("::ffff:192.0.2.1", "::ffff:192.0.2.2")))
+    (survivor_end, survivor_gid), (peer_end, peer_gid) = ends if role == "server" else ends[::-1]
+    peer_end = peer_end.with_options("--log", "debug")
     stream = str(prefix / "bin/stream")
     with started(survivor_end.command(stream, peer_gid)) as survivor:
         wait_for(lambda: "ready" in survivor.output(), "the survivor")
         for number in range(200):
-            with started(peer_end.with_options("--log", "debug").command(stream, survivor_gid)) as peer:
+            with started(peer_end.command(stream, survivor_gid)) as peer:
                 wait_for(lambda: "unknown_qp" in peer.output(), f"traffic to peer {number}")
                 if number % 2 == 0:
                     peer.finish()

@@ -75,6 +75,7 @@ Function* next_function(std::atomic<Function*>& cache, const char* name) {
 // Each hook has a name of its own in C++, because the C library's headers declare, rename and
 // fortify the real ones. None is noexcept, so a thread can still be cancelled inside the call.
 // The optional `mode` travels in a register on every Linux ABI, so it can be a plain parameter.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are whole lists, with their own.
 #define HOOK(Result, name, use, parameters, arguments)                  \
   SOFTRNIC_EXPORT Result hook_##name parameters __asm__(#name);         \
   Result hook_##name parameters {                                       \
@@ -84,6 +85,7 @@ Function* next_function(std::atomic<Function*>& cache, const char* name) {
     path = redirect.path();                                             \
     return softrnic::provider::next_function(next, #name) arguments;    \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 HOOK(int, open, kOpen, (const char* path, int flags, mode_t mode), (path, flags, mode))
 HOOK(int, open64, kOpen, (const char* path, int flags, mode_t mode), (path, flags, mode))

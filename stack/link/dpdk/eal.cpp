@@ -33,7 +33,7 @@ Messages& messages() {
   return *instance;
 }
 
-ssize_t take_message(void* /*cookie*/, const char* text, size_t size) noexcept {
+ssize_t take_message(void* /*cookie*/, const char* text, size_t size) noexcept try {
   const std::lock_guard lock(messages().mutex);
   for (std::string& line : split_list({text, size}, "\n")) {
     log(LogLevel::kDebug, "DPDK: {}", line);
@@ -41,6 +41,8 @@ ssize_t take_message(void* /*cookie*/, const char* text, size_t size) noexcept {
     if (messages().recent.size() > kKeptMessages) messages().recent.pop_front();
   }
   return ssize_t(size);
+} catch (...) {
+  return 0;  // The caller is C.
 }
 
 std::set<int> open_descriptors() {
