@@ -1,3 +1,5 @@
+string(APPEND CMAKE_CXX_FLAGS_RELEASE " -O1")  # They build in half the time.
+
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 

@@ -15,12 +15,6 @@ std::array<uint8_t, 8> eui64(const MacAddress& mac) {
   return {uint8_t(mac[0] ^ 2), mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
 }
 
-IpAddress::IpAddress(Bytes bytes) {
-  Writer out(bytes_);
-  if (bytes.size() == 4) out.bytes(kV4Prefix);
-  out.bytes(bytes);
-}
-
 std::optional<IpAddress> IpAddress::parse(const std::string& text) {
   std::array<uint8_t, 16> bytes{};
   if (inet_pton(AF_INET, text.c_str(), bytes.data()) == 1) return IpAddress(Bytes(bytes).first(4));

@@ -27,7 +27,11 @@ class IpAddress {
  public:
   IpAddress() = default;
   /// From 4 or 16 bytes in network order.
-  explicit IpAddress(Bytes bytes);
+  explicit IpAddress(Bytes bytes) {
+    Writer out(bytes_);
+    if (bytes.size() == 4) out.bytes(kV4Prefix);
+    out.bytes(bytes);
+  }
 
   static std::optional<IpAddress> parse(const std::string& text);
   static IpAddress link_local(const MacAddress& mac);

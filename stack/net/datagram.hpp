@@ -14,8 +14,7 @@ namespace softrnic::net {
 /// The IPv4 flags and fragment offset of a whole packet that must stay whole.
 inline constexpr uint16_t kDontFragment = 0x4000;
 
-/// The largest datagram that any link carries: a 4096-byte path MTU and its headers.
-inline constexpr size_t kMaxDatagramSize = 4096 + 64;
+inline constexpr uint8_t kDefaultHopLimit = 64;
 
 /// What the IP and UDP headers of one direction of a conversation have in common.
 struct Flow {
@@ -24,7 +23,7 @@ struct Flow {
   uint16_t source_port = 0;
   uint16_t destination_port = 0;
   uint8_t traffic_class = 0;
-  uint8_t hop_limit = 64;
+  uint8_t hop_limit = kDefaultHopLimit;
   uint32_t flow_label = 0;
   /// The kernel's index of the interface, which scopes a link-local address.
   uint32_t interface = 0;

@@ -27,8 +27,7 @@ uint16_t icmpv6_checksum(const Flow& flow, Bytes message) {
   Writer out(length_and_protocol);
   out.u32(uint32_t(message.size()));
   out.u32(uint32_t(Protocol::kIcmpv6));
-  return internet_checksum(
-      {flow.source.gid(), flow.destination.gid(), length_and_protocol, message});
+  return internet_checksum(flow.source.gid(), flow.destination.gid(), length_and_protocol, message);
 }
 
 IpAddress solicited_node(const IpAddress& target) {

@@ -12,7 +12,7 @@ std::optional<Drop> parse_ipv4(Bytes packet, Datagram& datagram, Protocol& proto
   if (packet.size() < kIpv4HeaderSize) return Drop::kTruncated;
   Reader in(packet);
   if (in.u8() != kIpv4WithoutOptions) return Drop::kBadIpHeader;
-  if (internet_checksum({packet.first(kIpv4HeaderSize)}) != 0) return Drop::kBadIpHeader;
+  if (internet_checksum(packet.first(kIpv4HeaderSize)) != 0) return Drop::kBadIpHeader;
   datagram.flow.traffic_class = in.u8();
   const size_t total_length = in.u16();
   datagram.ip_id = in.u16();
@@ -51,18 +51,6 @@ std::optional<Drop> parse_ipv6(Bytes packet, Datagram& datagram, Protocol& proto
 
 }  // namespace
 
-uint16_t internet_checksum(std::initializer_list<Bytes> parts) {
-  uint64_t sum = 0;
-  for (const Bytes part : parts) {
-    Reader in(part);
-    while (in.remaining() >= 4) sum += in.u32();
-    if (in.remaining() >= 2) sum += in.u16();
-    if (in.remaining() == 1) sum += uint32_t{in.u8()} << 8;
-  }
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  return uint16_t(~sum);
-}
-
 void write_ethernet(Writer& out, const EthernetHeader& header) {
   out.bytes(header.destination);
   out.bytes(header.source);
@@ -91,7 +79,7 @@ void write_ip(Writer& out, const Datagram& datagram, Protocol protocol, size_t p
   out.u16(0);
   out.bytes(Bytes(flow.source.gid()).last<4>());
   out.bytes(Bytes(flow.destination.gid()).last<4>());
-  Writer(header.subspan(kIpv4ChecksumOffset)).u16(internet_checksum({header}));
+  Writer(header.subspan(kIpv4ChecksumOffset)).u16(internet_checksum(header));
 }
 
 void write_udp_frame(Writer& out, const MacAddress& source, const MacAddress& destination,

@@ -41,7 +41,18 @@ inline size_t udp_frame_overhead(const Flow& flow) {
 }
 
 /// The RFC 1071 checksum. Only the last part may have an odd length.
-uint16_t internet_checksum(std::initializer_list<Bytes> parts);
+template <typename... Parts>
+uint16_t internet_checksum(const Parts&... parts) {
+  uint64_t sum = 0;
+  const auto add = [&sum](Reader in) {
+    while (in.remaining() >= 4) sum += in.u32();
+    if (in.remaining() >= 2) sum += in.u16();
+    if (in.remaining() == 1) sum += uint32_t{in.u8()} << 8;
+  };
+  (add(Reader(parts)), ...);
+  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+  return uint16_t(~sum);
+}
 
 void write_ethernet(Writer& out, const EthernetHeader& header);
 /// Takes the addresses, ID and flags from `datagram`, and the length from `payload_size`.

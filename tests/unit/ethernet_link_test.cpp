@@ -119,7 +119,7 @@ TEST_F(Ethernet, CountsBadFramesByReasonAndIgnoresPadding) {
     const MutableBytes header = MutableBytes(frame).subspan(14, 20);
     if (reason != Drop::kBadIpHeader) {
       Writer(header.subspan(10)).u16(0);
-      Writer(header.subspan(10)).u16(net::internet_checksum({header}));
+      Writer(header.subspan(10)).u16(net::internet_checksum(header));
     }
     const uint64_t before = b.counters[reason];
     to_b.push_back(frame);

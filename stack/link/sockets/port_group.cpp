@@ -11,6 +11,7 @@
 #include "stack/base/error.hpp"
 #include "stack/base/random.hpp"
 #include "stack/link/sockets/socket_address.hpp"
+#include "stack/net/datagram.hpp"
 
 namespace softrnic::link {
 namespace {
@@ -42,7 +43,8 @@ Descriptor open_slot(uint16_t udp_port) {
   set_option(socket, SOL_SOCKET, SO_SNDBUF, kBufferSize);
   // With DF, an unconnected socket gives IPv4 ID 0, and then 1, 2, ... within a segmented send.
   set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
-  for (const int name : {IP_PKTINFO, IP_RECVTOS, IP_RECVTTL}) set_option(socket, SOL_IP, name, 1);
+  set_option(socket, SOL_IP, IP_TTL, net::kDefaultHopLimit);
+  for (const int name : {IP_RECVTOS, IP_RECVTTL}) set_option(socket, SOL_IP, name, 1);
   if (address.family() == AF_INET6) {
     set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
     for (const int name : {IPV6_RECVPKTINFO, IPV6_RECVTCLASS, IPV6_RECVHOPLIMIT}) {
@@ -50,6 +52,9 @@ Descriptor open_slot(uint16_t udp_port) {
     }
     // RoCE's UDP checksum is zero over IPv6 too.
     set_option(socket, SOL_UDP, UDP_NO_CHECK6_RX, 1);
+    set_option(socket, SOL_IPV6, IPV6_UNICAST_HOPS, net::kDefaultHopLimit);
+  } else {
+    set_option(socket, SOL_IP, IP_PKTINFO, 1);
   }
   checked(bind(socket.get(), address.data(), SocketAddress::size()), "bind the RoCE UDP port");
   return std::move(socket);

@@ -106,7 +106,9 @@ msghdr UdpSender::describe(Train& train) {
     add_control(message, SOL_IPV6, IPV6_PKTINFO, source);
   }
   const int level = v4 ? SOL_IP : SOL_IPV6;
-  add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, int{flow.hop_limit});
+  if (flow.hop_limit != net::kDefaultHopLimit) {
+    add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, int{flow.hop_limit});
+  }
   if (flow.traffic_class != 0) {
     add_control(message, level, v4 ? IP_TOS : IPV6_TCLASS, int{flow.traffic_class});
   }
