@@ -23,7 +23,7 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   } else if (!requester_) {
     window_.emplace(engine().peer_buffer(path_),
                     engine().link().capacity(packet_size(Opcode::kWriteFirst, path_.mtu)),
-                    path_.mtu, [this] { wake(); });
+                    [this] { wake(); });
     requester_.emplace(qp_, path_, *window_, engine().counters());
   }
   settle();

@@ -11,8 +11,6 @@ constexpr uint64_t kWhole = 1 << 24;
 constexpr uint64_t kLeastRoom = kWhole / 8;
 
 constexpr size_t kMostPackets = 256;
-/// More would only push the packets in flight out of the CPU's caches.
-constexpr size_t kMostBytes = 512 << 10;
 constexpr uint32_t kLeastPackets = 8;
 constexpr uint64_t kAcknowledgedPerGrowth = 8;
 
@@ -21,12 +19,12 @@ size_t usable(size_t capacity) { return std::clamp<size_t>(capacity / 2, 1, kLea
 
 }  // namespace
 
-SendWindow::SendWindow(std::shared_ptr<PeerBuffer> buffer, size_t capacity, uint32_t mtu,
+SendWindow::SendWindow(std::shared_ptr<PeerBuffer> buffer, size_t capacity,
                        std::function<void()> wake)
     : buffer_(std::move(buffer)),
       wake_(std::move(wake)),
       packet_cost_(kWhole / usable(capacity)),
-      largest_(uint32_t(std::min({usable(capacity), kMostPackets, kMostBytes / mtu}))),
+      largest_(uint32_t(std::min(usable(capacity), kMostPackets))),
       size_(largest_) {}
 
 SendWindow::~SendWindow() {

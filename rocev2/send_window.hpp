@@ -30,8 +30,7 @@ class SendWindow : private PeerBuffer::Hook {
   static constexpr Duration kLease = 20ms;
 
   /// The buffer holds `capacity` of this QP's packets. `wake` says that its turn has come.
-  SendWindow(std::shared_ptr<PeerBuffer> buffer, size_t capacity, uint32_t mtu,
-             std::function<void()> wake);
+  SendWindow(std::shared_ptr<PeerBuffer> buffer, size_t capacity, std::function<void()> wake);
   SendWindow(const SendWindow&) = delete;
   SendWindow& operator=(const SendWindow&) = delete;
   ~SendWindow();

@@ -23,11 +23,21 @@ rdma::Transport& Nic::transport() {
   return running_->engine;
 }
 
+// A packet that `--fault` delays counts as on the wire, so it must outlive its sender.
+void Nic::drain_link(link::Link& link) const {
+  const Time limit = Clock::now() + 5ms + (settings_.fault ? settings_.fault->delay : Duration());
+  while (std::max(link.next_deadline(), Clock::now()) < limit) {
+    std::this_thread::sleep_until(link.next_deadline());
+    link.flush(Clock::now());
+  }
+}
+
 void Nic::on_exit() {
   // A signal handler may call `exit` while its own thread holds the lock.
   if (!worker_.mutex().try_lock_for(500ms)) return;
   std::unique_lock lock(worker_.mutex(), std::adopt_lock);
   worker_.flush();
+  if (running_) drain_link(*running_->wire.link);
   const Counters counters = counters_;
   lock.unlock();
   worker_.stop();

@@ -45,6 +45,8 @@ class Nic {
     link::DatagramTask task;
   };
 
+  void drain_link(link::Link& link) const;
+
   Settings settings_;
   std::filesystem::path library_directory_;
   uint32_t generation_ = fork_generation();

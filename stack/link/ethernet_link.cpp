@@ -2,10 +2,13 @@
 
 #include <utility>
 
+#include "stack/base/log.hpp"
 #include "stack/net/frame.hpp"
 
 namespace softrnic::link {
 namespace {
+
+constexpr size_t kStandardFrameSize = 1514;
 
 std::vector<net::IpAddress> own_addresses(const EthernetSettings& settings) {
   std::vector addresses{net::IpAddress::link_local(settings.mac)};
@@ -74,12 +77,19 @@ void EthernetLink::flush(Time now) {
 size_t EthernetLink::receive(net::DatagramReceiver& receiver, Time now) {
   const std::span<const Bytes> frames = port_->receive(now);
   const size_t count = frames.size() + loopback_.size();
-  for (const Bytes frame : frames) {
-    if (const auto drop = accept(frame, receiver, now)) counters_.drop(*drop);
-  }
-  for (; !loopback_.empty(); loopback_.pop_front()) {
-    if (const auto drop = accept(loopback_.front(), receiver, now)) counters_.drop(*drop);
-  }
+  const auto take = [&](Bytes frame) {
+    const auto drop = accept(frame, receiver, now);
+    if (!drop) return;
+    counters_.drop(*drop);
+    if (drop == Drop::kTruncated && frame.size() > kStandardFrameSize &&
+        !std::exchange(explained_truncation_, true)) {
+      log(LogLevel::kWarn,
+          "frames arrive that are longer than --mtu allows; if a veth passes on unsegmented GSO "
+          "packets, run `ethtool -K IF tx-udp-segmentation off` at its other end");
+    }
+  };
+  for (const Bytes frame : frames) take(frame);
+  for (; !loopback_.empty(); loopback_.pop_front()) take(loopback_.front());
   return count;
 }
 

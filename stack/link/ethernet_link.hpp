@@ -49,6 +49,7 @@ class EthernetLink final : public Link {
 
   std::deque<Frame> loopback_;
   Time retry_ = kAtOnce;
+  bool explained_truncation_ = false;
 };
 
 }  // namespace softrnic::link

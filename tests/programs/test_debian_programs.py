@@ -58,3 +58,9 @@ def test_a_pinned_progress_thread_serves_reads(memif):
     server, client = memif
     output = run_pair(server.with_options("--poll-core", "0"), client, ["ib_read_bw", "-F"])
     assert len(perftest_rows(output)) == 1
+
+
+@pytest.mark.parametrize("link", ["loopback", "memif"])
+def test_a_delayed_last_ack_outlives_its_sender(request, link):
+    ends = [end.with_options("--fault", "delay=20ms") for end in request.getfixturevalue(link)]
+    assert "3 iters in" in run_pair(*ends, ["ibv_rc_pingpong", "-g", "1", "-n", "3"])

@@ -1,5 +1,8 @@
 """What is particular to DPDK ports: peers that come and go, and ports that cannot start."""
 
+import os
+from pathlib import Path
+
 import pytest
 from harness.hosts import wait_for
 from harness.programs import run_pair, softrnic_end, started
@@ -19,6 +22,24 @@ def test_a_process_survives_200_exits_of_its_memif_peer(memif, role, prefix):
                 if number % 2 == 0:
                     peer.finish()
         survivor.finish()
+
+
+def test_poll_core_pins_our_thread_and_eal_leaves_the_programs_alone(memif, prefix):
+    cores = os.sched_getaffinity(0)
+    end = memif[0].with_options("--poll-core", str(max(cores)))
+    with started(end.command(str(prefix / "bin/stream"))) as process:
+        wait_for(lambda: "ready" in process.output(), "the program")
+        affinity = {(task / "comm").read_text().strip(): os.sched_getaffinity(int(task.name))
+                    for task in Path(f"/proc/{process.popen.pid}/task").iterdir()}
+    assert (affinity["softrnic"], affinity["stream"]) == ({max(cores)}, cores)
+
+
+def test_unsegmented_gso_packets_are_explained(veth, af_packet, prefix):
+    stream = str(prefix / "bin/stream")
+    with started(af_packet[1].command(stream)) as receiver:
+        wait_for(lambda: "ready" in receiver.output(), "the receiver")
+        with started(veth[0].command(stream, "::ffff:192.0.2.12")):
+            wait_for(lambda: "tx-udp-segmentation off" in receiver.output(), "the hint")
 
 
 def test_a_memif_client_may_start_first(memif, verify):
