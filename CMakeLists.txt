@@ -41,6 +41,8 @@ pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs)
 
 add_subdirectory(stack)
 add_subdirectory(rocev2)
+add_subdirectory(mpa)
+add_subdirectory(ddp)
 add_subdirectory(verbs-provider)
 add_subdirectory(tools)
 if(BUILD_TESTING)

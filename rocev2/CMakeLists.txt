@@ -1,4 +1,5 @@
 add_library(rocev2 STATIC
+  cm/message.cpp
   engine.cpp
   icrc.cpp
   packet.cpp

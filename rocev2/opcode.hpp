@@ -39,6 +39,10 @@ enum class Opcode : uint8_t {
 };
 
 constexpr Service service_of(Opcode opcode) { return Service(uint8_t(opcode) & 0xe0); }
+/// One of RC's opcodes, as another service has it.
+constexpr Opcode under(Service service, Opcode opcode) {
+  return Opcode(uint8_t(service) | uint8_t(opcode));
+}
 
 enum class Operation : uint8_t {
   kUnknown,

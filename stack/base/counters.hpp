@@ -25,6 +25,11 @@ enum class Counter : uint8_t {
   kCnpsReceived,
   kForwardedPackets,
   kInjectedFaults,
+  kCmMessagesSent,
+  kCmMessagesReceived,
+  kConnectionsEstablished,
+  kTerminatesSent,
+  kTerminatesReceived,
 };
 
 inline constexpr auto kCounterNames = std::to_array<std::string_view>({
@@ -44,8 +49,13 @@ inline constexpr auto kCounterNames = std::to_array<std::string_view>({
     "cnps_received",
     "forwarded_packets",
     "injected_faults",
+    "cm_messages_sent",
+    "cm_messages_received",
+    "connections_established",
+    "terminates_sent",
+    "terminates_received",
 });
-static_assert(kCounterNames.size() == size_t(Counter::kInjectedFaults) + 1);
+static_assert(kCounterNames.size() == size_t(Counter::kTerminatesReceived) + 1);
 
 /// Why a packet was discarded.
 enum class Drop : uint8_t {
@@ -68,6 +78,10 @@ enum class Drop : uint8_t {
   kNoNeighbour,
   kLinkDown,
   kSendFailed,
+  kBadQkey,
+  kNoReceive,
+  kBadCrc,
+  kBadStartup,
 };
 
 inline constexpr auto kDropNames = std::to_array<std::string_view>({
@@ -75,9 +89,10 @@ inline constexpr auto kDropNames = std::to_array<std::string_view>({
     "other_address", "other_interface", "bad_icrc",        "bad_version",
     "bad_opcode",    "bad_length",      "bad_pkey",        "unknown_qp",
     "wrong_peer",    "wrong_state",     "out_of_sequence", "unexpected_response",
-    "no_neighbour",  "link_down",       "send_failed",
+    "no_neighbour",  "link_down",       "send_failed",     "bad_qkey",
+    "no_receive",    "bad_crc",         "bad_startup",
 });
-static_assert(kDropNames.size() == size_t(Drop::kSendFailed) + 1);
+static_assert(kDropNames.size() == size_t(Drop::kBadStartup) + 1);
 
 /// Guarded by the lock of the worker that owns it.
 class Counters {

@@ -1,0 +1,76 @@
+// FPDUs: how ULPDUs are framed in a TCP stream, with padding, markers and CRC (RFC 5044).
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "stack/base/bytes.hpp"
+
+namespace softrnic::mpa {
+
+/// What start-up has settled for one direction.
+struct Framing {
+  bool crc = true;
+  bool markers = false;
+};
+
+/// The longest ULPDU whose FPDU fits a TCP segment wherever its markers fall (section 4.5).
+size_t max_ulpdu_size(size_t segment_size, Framing framing);
+
+/// Builds each FPDU in place: `ulpdu_room` of `wire_size` bytes, then `seal`.
+class Framer {
+ public:
+  /// `position` counts the bytes sent since start-up.
+  explicit Framer(Framing framing, uint64_t position = 0)
+      : framing_(framing), position_(position) {}
+
+  size_t wire_size(size_t ulpdu_size) const;
+  static MutableBytes ulpdu_room(MutableBytes wire, size_t ulpdu_size) {
+    return wire.subspan(sizeof(uint16_t), ulpdu_size);
+  }
+  void seal(MutableBytes wire, size_t ulpdu_size);
+
+  uint64_t position() const { return position_; }
+
+ private:
+  Framing framing_;
+  uint64_t position_;
+};
+
+enum class FpduFault : uint8_t { kNone, kBadCrc, kBadMarker };
+
+struct Fpdu {
+  Bytes ulpdu;
+  FpduFault fault = FpduFault::kNone;
+  size_t wire_size = 0;
+};
+
+/// Finds the FPDUs in a stream that arrives in pieces of any size.
+class Deframer {
+ public:
+  /// `position` counts the bytes since start-up, and is where an FPDU begins.
+  explicit Deframer(Framing framing, uint64_t position = 0)
+      : framing_(framing), position_(position) {}
+
+  /// Takes bytes until an FPDU is whole, or else all of them. The ULPDU is lent until the next
+  /// call, and points into `in`'s bytes unless it came in pieces or has markers.
+  std::optional<Fpdu> next(Reader& in);
+
+  /// The bytes that it holds of an FPDU that is not whole yet.
+  size_t pending() const { return partial_.size(); }
+  /// Where that FPDU, or the next one, begins.
+  uint64_t position() const { return position_; }
+
+ private:
+  size_t bytes_needed(Bytes front) const;
+  Fpdu open(Bytes wire);
+  bool strip_markers(Bytes wire);
+
+  Framing framing_;
+  uint64_t position_;
+  std::vector<uint8_t> partial_;
+  /// The latest FPDU, if it had to be copied.
+  std::vector<uint8_t> whole_;
+};
+
+}  // namespace softrnic::mpa

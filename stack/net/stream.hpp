@@ -1,0 +1,75 @@
+// TCP connections, and the interfaces at which an engine meets a link that carries them.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "stack/base/bytes.hpp"
+#include "stack/base/time.hpp"
+#include "stack/net/socket_name.hpp"
+
+namespace softrnic::net {
+
+/// Called only from the link's `receive`. It may not destroy any stream in there.
+class StreamUser {
+ public:
+  virtual ~StreamUser() = default;
+
+  virtual void on_connected(Time now) = 0;
+  /// The bytes are lent for the length of the call.
+  virtual void on_data(Bytes bytes, Time now) = 0;
+  /// A stream that pushed back or had a backlog has room again.
+  virtual void on_writable() = 0;
+  /// Nothing more will arrive. `error` is 0 for the peer's FIN, and an errno otherwise.
+  virtual void on_end(int error, Time now) = 0;
+};
+
+/// One bound TCP socket. Destroying it closes it, as `close` does.
+class Stream {
+ public:
+  /// It must give the new stream a user, or destroy it.
+  using Acceptor = std::function<void(std::unique_ptr<Stream> accepted, Time now)>;
+
+  /// The most that one reservation may ask for.
+  static constexpr size_t kMaxRecord = 66 << 10;
+
+  virtual ~Stream() = default;
+
+  virtual void set_user(StreamUser& user) = 0;
+  virtual void set_traffic_class(uint8_t traffic_class) = 0;
+  /// Throws if another socket listens there.
+  virtual void listen(int backlog, Acceptor acceptor) = 0;
+  /// Throws if it cannot even begin. A later failure comes as `on_end`.
+  virtual void connect(const SocketName& remote) = 0;
+
+  virtual SocketName local() const = 0;
+  virtual SocketName remote() const = 0;
+  /// The payload of a full TCP segment.
+  virtual size_t segment_size() const = 0;
+
+  /// Room for one record, which the link starts a TCP segment with where it can. Empty when it
+  /// pushes back. A reservation that is not committed lapses with the next one.
+  virtual MutableBytes reserve(size_t size) = 0;
+  virtual void commit() = 0;
+  /// Sends what has been committed. It must come before any other stream's `reserve`.
+  virtual void flush(Time now) = 0;
+  /// The committed bytes that the link would lose if the process were to exit now.
+  virtual size_t backlog() const = 0;
+
+  /// While paused, the link calls neither `on_data` nor, for a FIN, `on_end`.
+  virtual void pause(bool paused) = 0;
+  /// Sends a FIN behind what has been committed.
+  virtual void finish() = 0;
+  /// Resets the connection. The user hears nothing more.
+  virtual void abort() = 0;
+};
+
+class StreamNetwork {
+ public:
+  virtual ~StreamNetwork() = default;
+
+  /// Port 0 asks for any free one. Throws if the name is taken.
+  virtual std::unique_ptr<Stream> bind(const Binding& binding) = 0;
+};
+
+}  // namespace softrnic::net
