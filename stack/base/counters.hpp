@@ -82,17 +82,22 @@ enum class Drop : uint8_t {
   kNoReceive,
   kBadCrc,
   kBadStartup,
+  kBadChecksum,
+  kBadTcpHeader,
+  kClosedPort,
+  kBacklogFull,
 };
 
 inline constexpr auto kDropNames = std::to_array<std::string_view>({
-    "truncated",     "bad_ip_header",   "fragment",        "other_protocol",
-    "other_address", "other_interface", "bad_icrc",        "bad_version",
-    "bad_opcode",    "bad_length",      "bad_pkey",        "unknown_qp",
-    "wrong_peer",    "wrong_state",     "out_of_sequence", "unexpected_response",
-    "no_neighbour",  "link_down",       "send_failed",     "bad_qkey",
-    "no_receive",    "bad_crc",         "bad_startup",
+    "truncated",      "bad_ip_header",   "fragment",        "other_protocol",
+    "other_address",  "other_interface", "bad_icrc",        "bad_version",
+    "bad_opcode",     "bad_length",      "bad_pkey",        "unknown_qp",
+    "wrong_peer",     "wrong_state",     "out_of_sequence", "unexpected_response",
+    "no_neighbour",   "link_down",       "send_failed",     "bad_qkey",
+    "no_receive",     "bad_crc",         "bad_startup",     "bad_checksum",
+    "bad_tcp_header", "closed_port",     "backlog_full",
 });
-static_assert(kDropNames.size() == size_t(Drop::kBadStartup) + 1);
+static_assert(kDropNames.size() == size_t(Drop::kBacklogFull) + 1);
 
 /// Guarded by the lock of the worker that owns it.
 class Counters {

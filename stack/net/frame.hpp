@@ -12,7 +12,7 @@
 namespace softrnic::net {
 
 enum class EtherType : uint16_t { kIpv4 = 0x0800, kArp = 0x0806, kVlan = 0x8100, kIpv6 = 0x86dd };
-enum class Protocol : uint8_t { kTcp = 6, kUdp = 17, kIcmpv6 = 58 };
+enum class Protocol : uint8_t { kIcmp = 1, kIgmp = 2, kTcp = 6, kUdp = 17, kIcmpv6 = 58 };
 
 inline constexpr size_t kEthernetHeaderSize = 14;
 inline constexpr size_t kIpv4HeaderSize = 20;
