@@ -1,8 +1,15 @@
 add_library(stack_base STATIC base/counters.cpp base/descriptor.cpp base/log.cpp base/random.cpp)
 target_link_libraries(stack_base PUBLIC Boost::headers fmt::fmt Threads::Threads)
 
-add_library(stack_net STATIC net/address.cpp net/discovery.cpp net/frame.cpp net/neighbours.cpp)
+add_library(stack_net STATIC
+  net/address.cpp
+  net/checksum.cpp
+  net/discovery.cpp
+  net/frame.cpp
+  net/neighbours.cpp)
 target_link_libraries(stack_net PUBLIC stack_base)
+
+add_subdirectory(net/tcp)
 
 add_library(stack_rdma STATIC
   rdma/completion_queue.cpp
@@ -27,7 +34,7 @@ add_library(stack_link STATIC
   link/sockets/port_group.cpp
   link/sockets/udp_receiver.cpp
   link/sockets/udp_sender.cpp)
-target_link_libraries(stack_link PUBLIC stack_net stack_progress PRIVATE PkgConfig::pcap)
+target_link_libraries(stack_link PUBLIC stack_tcp stack_progress PRIVATE PkgConfig::pcap)
 
 if(SOFTRNIC_DPDK)
   pkg_check_modules(dpdk REQUIRED IMPORTED_TARGET libdpdk)

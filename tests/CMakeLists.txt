@@ -3,6 +3,8 @@ string(APPEND CMAKE_CXX_FLAGS_RELEASE " -O1")  # They build in half the time.
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
+add_subdirectory(tcp)
+
 # The engines and the parts of the stack, without any I/O but files.
 add_executable(unit_tests
   simulation/errors_test.cpp

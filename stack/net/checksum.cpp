@@ -1,0 +1,41 @@
+#include "stack/net/checksum.hpp"
+
+#include <cstring>
+
+namespace softrnic::net {
+namespace {
+
+// RFC 1071 section 2: the sum may be taken in any word size and byte order, with the carries left
+// for last. In this form the compiler vectorises it.
+uint64_t sum_in_host_order(Bytes bytes) {
+  uint64_t low = 0;
+  uint64_t high = 0;
+  const size_t words = bytes.size() / sizeof(uint64_t);
+  for (size_t index = 0; index < words; ++index) {
+    uint64_t word = 0;
+    std::memcpy(&word, bytes.data() + index * sizeof word, sizeof word);
+    low += uint32_t(word);
+    high += word >> 32;
+  }
+  Bytes rest = bytes.subspan(words * sizeof(uint64_t));
+  for (; rest.size() >= sizeof(uint16_t); rest = rest.subspan(sizeof(uint16_t))) {
+    uint16_t half = 0;
+    std::memcpy(&half, rest.data(), sizeof half);
+    low += half;
+  }
+  if (!rest.empty()) low += boost::endian::native_to_big(uint16_t(rest[0] << 8));
+  return low + high;
+}
+
+}  // namespace
+
+uint16_t transport_checksum(const Flow& flow, Protocol protocol, Bytes head, Bytes rest) {
+  uint64_t sum = sum_in_host_order(head) + sum_in_host_order(rest);
+  // The prefix of a mapped IPv4 address adds 0xffff, which is zero in ones' complement.
+  sum += sum_in_host_order(flow.source.gid()) + sum_in_host_order(flow.destination.gid());
+  sum += boost::endian::native_to_big(uint32_t(head.size() + rest.size()) + uint32_t(protocol));
+  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+  return boost::endian::big_to_native(uint16_t(~sum));
+}
+
+}  // namespace softrnic::net

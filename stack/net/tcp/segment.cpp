@@ -1,0 +1,132 @@
+#include "stack/net/tcp/segment.hpp"
+
+#include "stack/net/checksum.hpp"
+
+namespace softrnic::net::tcp {
+namespace {
+
+enum class Option : uint8_t {
+  kEnd = 0,
+  kPadding = 1,
+  kMss = 2,
+  kWindowScale = 3,
+  kSackPermitted = 4,
+  kSack = 5,
+  kTimestamps = 8,
+};
+
+constexpr size_t kWord = 4;
+constexpr size_t kKindAndLength = 2;
+constexpr size_t kSackBlockSize = 8;
+constexpr size_t kChecksumOffset = 16;
+
+/// An option of a known kind with the wrong length is skipped, as an unknown one is.
+void read_option(Option kind, Reader value, Header& header) {
+  const size_t size = value.remaining();
+  if (kind == Option::kTimestamps && size == 8) {
+    header.timestamps = Timestamps{value.u32(), value.u32()};
+  } else if (kind == Option::kMss && size == 2) {
+    header.mss = value.u16();
+  } else if (kind == Option::kWindowScale && size == 1) {
+    header.window_scale = value.u8();
+  } else if (kind == Option::kSackPermitted && size == 0) {
+    header.sack_permitted = true;
+  } else if (kind == Option::kSack && size % kSackBlockSize == 0) {
+    header.sack.clear();
+    while (value.remaining() > 0) {
+      header.sack.push_back({Sequence(value.u32()), Sequence(value.u32())});
+    }
+  }
+}
+
+std::optional<Drop> parse_options(Reader in, Header& header) {
+  while (in.remaining() > 0) {
+    const auto kind = Option(in.u8());
+    if (kind == Option::kEnd) break;
+    if (kind == Option::kPadding) continue;
+    const size_t length = in.remaining() > 0 ? in.u8() : 0;
+    if (length < kKindAndLength || length - kKindAndLength > in.remaining()) {
+      return Drop::kBadTcpHeader;
+    }
+    read_option(kind, Reader(in.take(length - kKindAndLength)), header);
+  }
+  return std::nullopt;
+}
+
+/// Pads in front, so that the option ends on a word boundary.
+void begin_option(Writer& out, Option kind, size_t value_size) {
+  const size_t length = kKindAndLength + value_size;
+  for (size_t padded = length; padded % kWord != 0; ++padded) out.u8(uint8_t(Option::kPadding));
+  out.u8(uint8_t(kind));
+  out.u8(uint8_t(length));
+}
+
+void write_options(Writer& out, const Header& header) {
+  if (header.mss) {
+    begin_option(out, Option::kMss, 2);
+    out.u16(*header.mss);
+  }
+  if (header.sack_permitted) begin_option(out, Option::kSackPermitted, 0);
+  if (header.timestamps) {
+    begin_option(out, Option::kTimestamps, 8);
+    out.u32(header.timestamps->value);
+    out.u32(header.timestamps->echo);
+  }
+  if (header.window_scale) {
+    begin_option(out, Option::kWindowScale, 1);
+    out.u8(*header.window_scale);
+  }
+  if (!header.sack.empty()) begin_option(out, Option::kSack, header.sack.size() * kSackBlockSize);
+  for (const Range& block : header.sack) {
+    out.u32(block.begin.value());
+    out.u32(block.end.value());
+  }
+}
+
+}  // namespace
+
+size_t Header::size() const {
+  return kMinHeaderSize + (mss ? kWord : 0) + (sack_permitted ? kWord : 0) +
+         (timestamps ? kTimestampsSize : 0) + (window_scale ? kWord : 0) +
+         (sack.empty() ? 0 : kWord + sack.size() * kSackBlockSize);
+}
+
+std::optional<Drop> parse_segment(Bytes bytes, Segment& segment) {
+  if (bytes.size() < kMinHeaderSize) return Drop::kTruncated;
+  Header& header = segment.header;
+  Reader in(bytes);
+  header.source_port = in.u16();
+  header.destination_port = in.u16();
+  header.sequence = Sequence(in.u32());
+  header.acknowledgment = Sequence(in.u32());
+  const size_t header_size = (in.u8() >> 4) * kWord;
+  header.flags = in.u8();
+  header.window = in.u16();
+  in.u32();  // The checksum and the urgent pointer. Urgent data stays in line (RFC 6093).
+  if (header_size < kMinHeaderSize) return Drop::kBadTcpHeader;
+  if (header_size > bytes.size()) return Drop::kTruncated;
+  segment.payload = bytes.subspan(header_size);
+  return parse_options(Reader(in.take(header_size - kMinHeaderSize)), header);
+}
+
+bool checksum_is_right(const Flow& flow, Bytes bytes) {
+  return transport_checksum(flow, Protocol::kTcp, bytes) == 0;
+}
+
+void write_segment(Writer& out, const Flow& flow, const Header& header, Bytes payload) {
+  const MutableBytes head = out.rest().first(header.size());
+  out.u16(header.source_port);
+  out.u16(header.destination_port);
+  out.u32(header.sequence.value());
+  out.u32(header.acknowledgment.value());
+  out.u8(uint8_t(head.size() / kWord << 4));
+  out.u8(header.flags);
+  out.u16(header.window);
+  out.u32(0);
+  write_options(out, header);
+  out.bytes(payload);
+  Writer(head.subspan(kChecksumOffset))
+      .u16(transport_checksum(flow, Protocol::kTcp, head, payload));
+}
+
+}  // namespace softrnic::net::tcp

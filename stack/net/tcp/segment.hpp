@@ -1,0 +1,107 @@
+// The TCP header (RFC 9293 3.1) and its options.
+#pragma once
+
+#include <boost/container/static_vector.hpp>
+#include <compare>
+#include <optional>
+
+#include "stack/base/counters.hpp"
+#include "stack/net/datagram.hpp"
+
+namespace softrnic::net::tcp {
+
+/// A 32-bit sequence number. Order holds only between numbers within half the space of each other.
+class Sequence {
+ public:
+  constexpr Sequence() = default;
+  constexpr explicit Sequence(uint32_t value) : value_(value) {}
+
+  constexpr uint32_t value() const { return value_; }
+  constexpr Sequence operator+(size_t bytes) const { return Sequence(value_ + uint32_t(bytes)); }
+  constexpr Sequence operator-(size_t bytes) const { return Sequence(value_ - uint32_t(bytes)); }
+  constexpr Sequence& operator+=(size_t bytes) { return *this = *this + bytes; }
+  /// Negative when this number is the older one.
+  constexpr int32_t operator-(Sequence other) const { return int32_t(value_ - other.value_); }
+
+  constexpr bool operator==(const Sequence&) const = default;
+  constexpr std::strong_ordering operator<=>(Sequence other) const {
+    return int32_t(value_ - other.value_) <=> 0;
+  }
+
+ private:
+  uint32_t value_ = 0;
+};
+
+/// From `begin` up to, but without, `end`.
+struct Range {
+  Sequence begin;
+  Sequence end;
+
+  uint32_t size() const { return uint32_t(end - begin); }
+  bool operator==(const Range&) const = default;
+};
+
+/// RFC 7323 section 3.
+struct Timestamps {
+  uint32_t value = 0;
+  uint32_t echo = 0;
+
+  bool operator==(const Timestamps&) const = default;
+};
+
+inline constexpr uint8_t kFin = 0x01;
+inline constexpr uint8_t kSyn = 0x02;
+inline constexpr uint8_t kRst = 0x04;
+inline constexpr uint8_t kPsh = 0x08;
+inline constexpr uint8_t kAck = 0x10;
+
+inline constexpr size_t kMinHeaderSize = 20;
+inline constexpr size_t kMaxHeaderSize = 60;
+/// What the timestamps take with their padding.
+inline constexpr size_t kTimestampsSize = 12;
+
+struct Header {
+  uint16_t source_port = 0;
+  uint16_t destination_port = 0;
+  Sequence sequence;
+  Sequence acknowledgment;
+  uint8_t flags = 0;
+  /// As on the wire, not scaled.
+  uint16_t window = 0;
+
+  std::optional<uint16_t> mss;
+  std::optional<uint8_t> window_scale;
+  bool sack_permitted = false;
+  std::optional<Timestamps> timestamps;
+  /// Only three fit beside timestamps (RFC 2018 section 3).
+  boost::container::static_vector<Range, 4> sack;
+
+  /// Whether any of these flags is set.
+  bool has(uint8_t any) const { return (flags & any) != 0; }
+  /// As `write_segment` lays it out. The options must fit in `kMaxHeaderSize`.
+  size_t size() const;
+
+  bool operator==(const Header&) const = default;
+};
+
+struct Segment {
+  Header header;
+  Bytes payload;
+
+  /// SEG.LEN, in which a SYN and a FIN each count as one.
+  size_t length() const {
+    return payload.size() + size_t{header.has(kSyn)} + size_t{header.has(kFin)};
+  }
+};
+
+/// Fills in a fresh `segment` from an IP payload, of which only the TCP header has to be whole.
+/// Returns why it refuses it, or nothing. Unknown options are skipped.
+std::optional<Drop> parse_segment(Bytes bytes, Segment& segment);
+
+/// Takes just the addresses from `flow`. `bytes` is the whole IP payload.
+bool checksum_is_right(const Flow& flow, Bytes bytes);
+
+/// Writes the header, with the checksum for the addresses in `flow`, and then the payload.
+void write_segment(Writer& out, const Flow& flow, const Header& header, Bytes payload = {});
+
+}  // namespace softrnic::net::tcp
