@@ -6,6 +6,9 @@ add_library(stack_net STATIC
   net/checksum.cpp
   net/discovery.cpp
   net/frame.cpp
+  net/icmp.cpp
+  net/membership.cpp
+  net/multicast.cpp
   net/neighbours.cpp)
 target_link_libraries(stack_net PUBLIC stack_base)
 
@@ -27,8 +30,13 @@ add_library(stack_link STATIC
   link/capture_file.cpp
   link/dpdk/port_spec.cpp
   link/ethernet_link.cpp
+  link/ethernet_tcp_link.cpp
+  link/fault_dice.cpp
   link/fault_link.cpp
+  link/fault_port.cpp
   link/fault_spec.cpp
+  link/ip_host.cpp
+  link/ip_host_input.cpp
   link/simulated_network.cpp
   link/sockets/interfaces.cpp
   link/sockets/port_group.cpp

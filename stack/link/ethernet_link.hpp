@@ -1,55 +1,36 @@
 // UDP over our own IP and Ethernet, on any frame port.
 #pragma once
 
-#include <deque>
-#include <memory>
-#include <vector>
-
-#include "stack/link/frame_port.hpp"
+#include "stack/link/ip_host.hpp"
 #include "stack/link/link.hpp"
-#include "stack/net/neighbours.hpp"
 
 namespace softrnic::link {
 
-struct EthernetSettings {
-  net::MacAddress mac{};
-  std::vector<net::Cidr> addresses;
-  std::optional<net::IpAddress> gateway;
-  uint16_t udp_port = 0;
-};
-
-class EthernetLink final : public Link {
+class EthernetLink final : public Link, private IpReceiver {
  public:
-  EthernetLink(std::unique_ptr<FramePort> port, EthernetSettings settings, Counters& counters);
+  EthernetLink(std::unique_ptr<FramePort> port, EthernetSettings settings, Counters& counters)
+      : host_(std::move(port), std::move(settings), counters) {}
 
   net::LinkProperties properties() const override;
   std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override;
-  void commit() override;
-  void flush(Time now) override;
+  void commit() override { host_.commit(); }
+  void flush(Time now) override { host_.flush(*this, now); }
   size_t receive(net::DatagramReceiver& receiver, Time now) override;
-  Time next_deadline() const override;
+  Time next_deadline() const override { return host_.next_deadline(); }
+
+  /// A member of a group also receives what it sends to it.
+  void join(const net::IpAddress& group) { host_.join(group); }
+  void leave(const net::IpAddress& group) { host_.leave(group); }
 
  private:
-  using Frame = net::Neighbours::Frame;
-  enum class Route : uint8_t { kWire, kUnresolved, kLoopback };
+  std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, Time now) override;
+  /// RoCE has its own time-outs, and no use for ICMP.
+  std::optional<Drop> on_error(const net::DeliveryError& /*error*/) override {
+    return Drop::kOtherProtocol;
+  }
 
-  const net::IpAddress& next_hop(const net::IpAddress& destination) const;
-  bool send_waiting_frames();
-  std::optional<Drop> accept(Bytes frame, net::DatagramReceiver& receiver, Time now);
-
-  std::unique_ptr<FramePort> port_;
-  EthernetSettings settings_;
-  Counters& counters_;
-  net::Neighbours neighbours_;
-
-  /// The open reservation. Off the fast route, its frame is built in `spare_frame_`.
-  Route route_ = Route::kWire;
-  net::IpAddress hop_;
-  Frame spare_frame_;
-
-  std::deque<Frame> loopback_;
-  Time retry_ = kAtOnce;
-  bool explained_truncation_ = false;
+  IpHost host_;
+  net::DatagramReceiver* receiver_ = nullptr;
 };
 
 }  // namespace softrnic::link

@@ -1,7 +1,5 @@
 #include "stack/link/fault_link.hpp"
 
-#include <utility>
-
 namespace softrnic::link {
 namespace {
 
@@ -12,16 +10,13 @@ constexpr uint8_t kCongestionExperienced = 3;
 // A packet that leaves on time is built in the inner link, and keeps its batching. Any other is
 // built here for IPv4 ID 0, which it is sure to get when it follows a flush.
 std::optional<net::Outgoing> FaultLink::reserve(const net::Flow& flow, size_t size, Time now) {
-  if (!send_due(now) || held_.size() >= kMaxHeldPackets) return std::nullopt;
-  if (!fate_) {
-    fate_ = {chance(spec_.drop), chance(spec_.reorder), chance(spec_.duplicate),
-             chance(spec_.corrupt), chance(spec_.ecn)};
-  }
+  if (!send_due(now) || held_.size() >= FaultDice::kMaxHeldPackets) return std::nullopt;
+  const FaultDice::Fate& fate = dice_.fate();
   now_ = now;
   diverted_.flow = flow;
-  if (fate_->mark) diverted_.flow.traffic_class |= kCongestionExperienced;
+  if (fate.mark) diverted_.flow.traffic_class |= kCongestionExperienced;
   std::optional<net::Outgoing> room;
-  if (is_diverted(*fate_)) {
+  if (fate.diverted) {
     diverted_.payload.resize(size);
     room = {diverted_.payload};
   } else {
@@ -32,19 +27,9 @@ std::optional<net::Outgoing> FaultLink::reserve(const net::Flow& flow, size_t si
 }
 
 void FaultLink::commit() {
-  const Fate fate = std::exchange(fate_, std::nullopt).value_or(Fate());
-  if (fate.drop || fate.reorder || fate.duplicate || fate.corrupt || fate.mark) {
-    counters_.add(Counter::kInjectedFaults);
-  }
-  if (fate.drop) return;
-  if (fate.corrupt) {
-    const uint64_t bit = random_() % (reserved_.size() * 8);
-    reserved_[bit / 8] ^= uint8_t(1U << bit % 8);
-  }
-  if (!is_diverted(fate)) return inner_->commit();
-  const Time due = now_ + spec_.delay + (fate.reorder ? kReorderDelay : Duration());
-  held_.emplace(due, diverted_);
-  if (fate.duplicate) held_.emplace(due, diverted_);
+  const FaultDice::Fate fate = dice_.settle(reserved_);
+  if (!fate.diverted) return inner_->commit();
+  for (int copy = 0; copy < fate.copies; ++copy) held_.emplace(now_ + fate.delay, diverted_);
 }
 
 void FaultLink::flush(Time now) {
@@ -55,14 +40,6 @@ void FaultLink::flush(Time now) {
 Time FaultLink::next_deadline() const {
   return std::min(inner_->next_deadline(),
                   held_.empty() ? kNever : std::max(held_.begin()->first, retry_));
-}
-
-bool FaultLink::chance(double rate) {
-  return rate > 0 && std::bernoulli_distribution(rate)(random_);
-}
-
-bool FaultLink::is_diverted(const Fate& fate) const {
-  return fate.drop || fate.reorder || fate.duplicate || spec_.delay != Duration();
 }
 
 bool FaultLink::send_due(Time now) {

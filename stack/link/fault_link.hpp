@@ -3,23 +3,17 @@
 
 #include <map>
 #include <memory>
-#include <random>
 #include <vector>
 
-#include "stack/base/counters.hpp"
-#include "stack/link/fault_spec.hpp"
+#include "stack/link/fault_dice.hpp"
 #include "stack/link/link.hpp"
 
 namespace softrnic::link {
 
 class FaultLink final : public Link {
  public:
-  /// A reordered packet is overtaken by whatever is sent within this time.
-  static constexpr Duration kReorderDelay = 100us;
-  static constexpr size_t kMaxHeldPackets = 16384;
-
   FaultLink(std::unique_ptr<Link> inner, const FaultSpec& spec, Counters& counters)
-      : inner_(std::move(inner)), spec_(spec), counters_(counters), random_(spec.seed) {}
+      : inner_(std::move(inner)), dice_(spec, counters) {}
 
   net::LinkProperties properties() const override { return inner_->properties(); }
   size_t receive(net::DatagramReceiver& receiver, Time now) override {
@@ -38,24 +32,10 @@ class FaultLink final : public Link {
     std::vector<uint8_t> payload;
   };
 
-  /// What will become of the next packet. It is drawn once, however often the link pushes back.
-  struct Fate {
-    bool drop = false;
-    bool reorder = false;
-    bool duplicate = false;
-    bool corrupt = false;
-    bool mark = false;
-  };
-
-  bool chance(double rate);
-  bool is_diverted(const Fate& fate) const;
   bool send_due(Time now);
 
   std::unique_ptr<Link> inner_;
-  FaultSpec spec_;
-  Counters& counters_;
-  std::mt19937_64 random_;
-  std::optional<Fate> fate_;
+  FaultDice dice_;
   MutableBytes reserved_;
   Held diverted_;
   Time now_;

@@ -23,6 +23,10 @@ class FramePort {
   virtual void commit() = 0;
   /// Returns false if committed frames are still waiting for room.
   virtual bool flush() = 0;
+
+  /// A port that holds frames back is told the time before each `flush`. It returns when it wants
+  /// to be told next.
+  virtual Time on_time(Time /*now*/) { return kNever; }
 };
 
 }  // namespace softrnic::link

@@ -1,6 +1,7 @@
 #include "stack/net/discovery.hpp"
 
-#include "stack/net/frame.hpp"
+#include "stack/net/checksum.hpp"
+#include "stack/net/multicast.hpp"
 
 namespace softrnic::net {
 namespace {
@@ -21,29 +22,6 @@ constexpr size_t kMessageSize = 24;
 constexpr size_t kOptionUnit = 8;
 /// A hop limit that no router has lowered proves that the sender is on this link.
 constexpr uint8_t kOnLinkHopLimit = 255;
-
-uint16_t icmpv6_checksum(const Flow& flow, Bytes message) {
-  std::array<uint8_t, 8> length_and_protocol{};
-  Writer out(length_and_protocol);
-  out.u32(uint32_t(message.size()));
-  out.u32(uint32_t(Protocol::kIcmpv6));
-  return internet_checksum(flow.source.gid(), flow.destination.gid(), length_and_protocol, message);
-}
-
-IpAddress solicited_node(const IpAddress& target) {
-  std::array<uint8_t, 16> group{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff};
-  std::ranges::copy(Bytes(target.gid()).last(3), group.end() - 3);
-  return IpAddress(group);
-}
-
-IpAddress all_nodes() {
-  return IpAddress(std::array<uint8_t, 16>{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1});
-}
-
-MacAddress multicast_mac(const IpAddress& group) {
-  const auto& bytes = group.gid();
-  return {0x33, 0x33, bytes[12], bytes[13], bytes[14], bytes[15]};
-}
 
 std::vector<uint8_t> build_arp(const Discovery& message, const MacAddress& target_mac) {
   std::vector<uint8_t> frame(kEthernetHeaderSize + kArpSize);
@@ -67,7 +45,7 @@ std::vector<uint8_t> build_neighbour_discovery(const Discovery& message,
   Flow& flow = datagram.flow;
   flow.source = message.sender;
   flow.destination = message.is_question ? solicited_node(message.target) : message.target;
-  if (answers_probe) flow.destination = all_nodes();
+  if (answers_probe) flow.destination = all_nodes(flow.source);
   flow.hop_limit = kOnLinkHopLimit;
 
   std::vector<uint8_t> frame(kEthernetHeaderSize + kIpv6HeaderSize + kMessageSize + kOptionUnit);
@@ -84,7 +62,7 @@ std::vector<uint8_t> build_neighbour_discovery(const Discovery& message,
   out.u8(message.is_question ? kSourceMacOption : kTargetMacOption);
   out.u8(1);
   out.bytes(message.sender_mac);
-  Writer(body.subspan(2)).u16(icmpv6_checksum(flow, body));
+  Writer(body.subspan(2)).u16(transport_checksum(flow, Protocol::kIcmpv6, body));
   return frame;
 }
 
@@ -109,18 +87,20 @@ std::optional<Discovery> parse_neighbour_discovery(const Datagram& datagram,
                                                    const MacAddress& frame_source) {
   const Flow& flow = datagram.flow;
   if (flow.source.is_v4() || flow.hop_limit != kOnLinkHopLimit ||
-      datagram.payload.size() < kMessageSize || icmpv6_checksum(flow, datagram.payload) != 0) {
+      datagram.payload.size() < kMessageSize ||
+      transport_checksum(flow, Protocol::kIcmpv6, datagram.payload) != 0) {
     return std::nullopt;
   }
   Reader in(datagram.payload);
   const uint8_t type = in.u8();
   if ((type != kSolicitation && type != kAdvertisement) || in.u8() != 0) return std::nullopt;
-  in.take(6);
+  in.u16();
+  const bool overrides = (in.u32() & kOverride) != 0;
   const IpAddress subject(in.take(16));
-  if (subject.is_v4()) return std::nullopt;
+  if (subject.is_v4() || subject.is_multicast()) return std::nullopt;
   Discovery message = type == kSolicitation
                           ? Discovery{true, flow.source, frame_source, subject}
-                          : Discovery{false, subject, frame_source, flow.destination};
+                          : Discovery{false, subject, frame_source, flow.destination, overrides};
   while (in.remaining() >= kOptionUnit) {
     const uint8_t option = in.u8();
     const size_t size = in.u8() * kOptionUnit;

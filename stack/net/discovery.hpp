@@ -17,6 +17,8 @@ struct Discovery {
   MacAddress sender_mac{};
   /// The address asked about, or the one that an answer goes to.
   IpAddress target;
+  /// It may replace a MAC that is known. A proxy's answer may not (RFC 4861 section 7.2.5).
+  bool overrides = true;
 };
 
 std::optional<Discovery> parse_arp(Bytes payload);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "stack/base/log.hpp"
+#include "stack/net/multicast.hpp"
 
 namespace softrnic::net {
 
@@ -35,32 +36,37 @@ const MacAddress* Neighbours::resolve(const IpAddress& hop, const IpAddress& sou
 
 void Neighbours::hold(const IpAddress& hop, Frame frame) {
   const auto found = entries_.find(hop);
-  if (found == entries_.end() || found->second.held.size() == kMaxHeldFrames) {
+  if (found == entries_.end() || found->second.held.size() == kMaxHeldFrames ||
+      held_bytes_ >= kMaxHeldBytes) {
     return counters_.drop(Drop::kNoNeighbour);
   }
+  held_bytes_ += frame.capacity();
   found->second.held.push_back(std::move(frame));
 }
 
 void Neighbours::receive(const Discovery& message, Time now) {
-  if (message.sender_mac == own_mac_) return;
+  if (message.sender_mac == own_mac_ || is_group(message.sender_mac)) return;
   const bool asks_us = message.is_question && is_own(message.target);
   if (asks_us) {
     post(build_discovery({false, message.target, own_mac_, message.sender}, message.sender_mac));
   }
+  if (message.sender.is_unspecified()) return;  // It is only checking that an address is free.
   // RFC 826: update any sender that we know, but add only one that is talking to us.
   if (!entries_.contains(message.sender) && !(asks_us && make_room())) return;
   Entry& entry = entries_[message.sender];
+  if (entry.mac && entry.mac != message.sender_mac && !message.overrides) return;
   entry.mac = message.sender_mac;
   entry.confirmed = now;
   entry.questions = 0;
-  for (Frame& frame : std::exchange(entry.held, {})) {
+  for (Frame& frame : release(entry)) {
     Writer(frame).bytes(message.sender_mac);
     post(std::move(frame));
   }
 }
 
-void Neighbours::run_timers(Time now) {
-  if (now < next_question_) return;
+std::vector<Neighbours::Frame> Neighbours::run_timers(Time now) {
+  std::vector<Frame> undeliverable;
+  if (now < next_question_) return undeliverable;
   next_question_ = kNever;
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto current = next++;
@@ -74,9 +80,11 @@ void Neighbours::run_timers(Time now) {
       log(LogLevel::kWarn, "{} does not answer {}; check --addr and that the peer is on this link",
           hop.to_string(), hop.is_v4() ? "ARP" : "neighbour discovery");
       counters_.drop(Drop::kNoNeighbour, entry.held.size());
+      std::ranges::move(release(entry), std::back_inserter(undeliverable));
       entries_.erase(current);
     }
   }
+  return undeliverable;
 }
 
 void Neighbours::ask(const IpAddress& hop, Entry& entry, Time now) {
@@ -89,6 +97,11 @@ void Neighbours::ask(const IpAddress& hop, Entry& entry, Time now) {
 void Neighbours::post(Frame frame) {
   if (outbox_.size() >= kMaxEntries) return counters_.drop(Drop::kSendFailed);
   outbox_.push_back(std::move(frame));
+}
+
+std::vector<Neighbours::Frame> Neighbours::release(Entry& entry) {
+  for (const Frame& frame : entry.held) held_bytes_ -= frame.capacity();
+  return std::exchange(entry.held, {});
 }
 
 // Forgetting a settled entry costs one question, so a full table starts afresh.

@@ -18,6 +18,7 @@ class Neighbours {
   static constexpr size_t kMaxEntries = 4096;
   /// More than a QP's send window, so that its first burst is not lost.
   static constexpr size_t kMaxHeldFrames = 512;
+  static constexpr size_t kMaxHeldBytes = 32 << 20;
   /// Shorter than common ACK time-outs, so that a lost question costs a QP no retry.
   static constexpr Duration kAskInterval = 50ms;
   static constexpr int kMaxQuestions = 20;
@@ -34,11 +35,15 @@ class Neighbours {
   void hold(const IpAddress& hop, Frame frame);
 
   void receive(const Discovery& message, Time now);
-  void run_timers(Time now);
+  /// Returns the frames that were held for neighbours on which it has now given up.
+  std::vector<Frame> run_timers(Time now);
   Time next_deadline() const { return next_question_; }
 
-  /// Frames that are ready for the wire, oldest first. The link takes them from here.
+  /// Frames that are ready for the wire, oldest first. The link takes them from here. Those that
+  /// were not held have no VLAN tag yet.
   std::deque<Frame>& outbox() { return outbox_; }
+  /// Adds one, unless very many are waiting.
+  void post(Frame frame);
 
  private:
   struct Entry {
@@ -52,13 +57,14 @@ class Neighbours {
   };
 
   void ask(const IpAddress& hop, Entry& entry, Time now);
-  void post(Frame frame);
   bool make_room();
+  std::vector<Frame> release(Entry& entry);
 
   MacAddress own_mac_;
   std::vector<IpAddress> own_addresses_;
   Counters& counters_;
   std::map<IpAddress, Entry> entries_;
+  size_t held_bytes_ = 0;
   std::deque<Frame> outbox_;
   Time next_question_ = kNever;
 };

@@ -1,4 +1,8 @@
 # Our own TCP: in virtual time, and against the kernel's in a network namespace.
 add_executable(tcp_tests
-  segment_test.cpp)
-target_link_libraries(tcp_tests PRIVATE stack_link GTest::gmock_main)
+  data_test.cpp
+  kernel_test.cpp
+  segment_test.cpp
+  states_test.cpp
+  transfer_test.cpp)
+target_link_libraries(tcp_tests PRIVATE stack_link GTest::gtest_main)

@@ -1,50 +1,28 @@
-// Our own Ethernet, ARP, neighbour discovery, IP and UDP, between two links on a cable.
+// Our own Ethernet, ARP, neighbour discovery, IP, ICMP, IGMP, MLD and UDP, between two links on a
+// cable.
 
 #include "stack/link/ethernet_link.hpp"
 
 #include <gmock/gmock.h>
 
-#include "stack/net/frame.hpp"
+#include "tests/tcp/support.hpp"
 
 namespace softrnic::link {
 namespace {
 
-using Frame = std::vector<uint8_t>;
+using namespace test;
 using testing::ElementsAre;
 
-net::IpAddress ip(const char* text) { return net::IpAddress::parse(text).value(); }
-
-class Cable final : public FramePort {
- public:
-  Cable(std::vector<Frame>& inbound, std::vector<Frame>& outbound)
-      : inbound_(inbound), outbound_(outbound) {}
-
-  size_t capacity() const override { return 64; }
-  std::span<const Bytes> receive(Time /*now*/) override {
-    lent_ = std::exchange(inbound_, {});
-    views_.assign(lent_.begin(), lent_.end());
-    return views_;
-  }
-  MutableBytes reserve(size_t size) override { return reserved_ = Frame(size); }
-  void commit() override { outbound_.push_back(reserved_); }
-  bool flush() override { return true; }
-
- private:
-  std::vector<Frame>& inbound_;
-  std::vector<Frame>& outbound_;
-  std::vector<Frame> lent_;
-  std::vector<Bytes> views_;
-  Frame reserved_;
-};
-
 struct End final : net::DatagramReceiver {
-  End(std::vector<Frame>& inbound, std::vector<Frame>& outbound, const std::string& host)
+  End(std::vector<Frame>& inbound, std::vector<Frame>& outbound, const std::string& host,
+      uint16_t vlan = 0)
       : link(std::make_unique<Cable>(inbound, outbound),
              {{2, 0, 0, 0, 0, uint8_t(host[0])},
-              {net::Cidr::parse("192.0.2." + host + "/25").value(),
-               net::Cidr::parse("2001:db8::" + host + "/64").value()},
+              {cidr("192.0.2." + host + "/25"), cidr("2001:db8::" + host + "/64")},
               ip("192.0.2.2"),
-              4791},
+              4791,
+              1500,
+              vlan},
              counters) {}
 
   void receive(net::Datagram& datagram, Time /*now*/) override {
@@ -58,8 +36,8 @@ struct End final : net::DatagramReceiver {
 
 class Ethernet : public testing::Test {
  protected:
-  void send(const char* from, const char* to, uint8_t byte) {
-    a.link.reserve({ip(from), ip(to), 50000, 4791}, 4, now).value().payload[0] = byte;
+  void send(const char* from, const char* to, uint8_t byte, uint16_t port = 4791) {
+    a.link.reserve({ip(from), ip(to), 50000, port}, 4, now).value().payload[0] = byte;
     a.link.commit();
   }
 
@@ -70,6 +48,21 @@ class Ethernet : public testing::Test {
         end->link.flush(now);
       }
     }
+  }
+
+  /// The IGMP and MLD messages among what `a` sends now, as "kind group".
+  std::vector<std::string> group_messages() {
+    a.link.receive(a, now);
+    a.link.flush(now);
+    std::vector<std::string> messages;
+    for (const Frame& frame : std::exchange(to_b, {})) {
+      const auto type = net::EtherType(Reader(Bytes(frame).subspan(12)).u16());
+      if (const auto message = net::parse_group_message(Bytes(frame).subspan(14), type)) {
+        const bool reports = message->kind == net::GroupMessage::Kind::kReport;
+        messages.push_back((reports ? "report " : "leave ") + message->group.to_string());
+      }
+    }
+    return messages;
   }
 
   std::vector<Frame> to_a;
@@ -103,7 +96,7 @@ TEST_F(Ethernet, SendsOtherNetworksThroughTheGateway) {
 TEST_F(Ethernet, GivesUpOnASilentNeighbourAfterASecond) {
   const Time start = now;
   send("192.0.2.1", "192.0.2.3", 1);
-  for (exchange(); a.link.next_deadline() != kNever; exchange()) now = a.link.next_deadline();
+  for (exchange(); a.counters[Drop::kNoNeighbour] == 0; exchange()) now = a.link.next_deadline();
   EXPECT_EQ(now - start, 1s);
   EXPECT_EQ(a.counters[Drop::kNoNeighbour], 1);
 }
@@ -139,6 +132,104 @@ TEST_F(Ethernet, CountsBadFramesByReasonAndIgnoresPadding) {
   exchange();
   EXPECT_EQ(b.counters[Drop::kTruncated], 1 + good.size());
   EXPECT_THAT(b.got, ElementsAre(1, 2));
+}
+
+TEST_F(Ethernet, ForgetsANeighbourThatNoLongerAnswers) {
+  send("192.0.2.1", "192.0.2.2", 1);
+  exchange();
+  now += net::Neighbours::kLifetime + 1s;
+  for (int step = 0; step < 50; ++step, now += net::Neighbours::kAskInterval) {
+    send("192.0.2.1", "192.0.2.2", 2);
+    a.link.flush(now);
+    to_b.clear();
+  }
+  EXPECT_GT(a.counters[Drop::kNoNeighbour], 0);
+}
+
+TEST_F(Ethernet, TagsEveryFrameOnAVlanAndHearsNoOther) {
+  End c{to_a, to_b, "1", 100};
+  End d{to_b, to_a, "2", 100};
+  const net::Flow flow{ip("192.0.2.1"), ip("192.0.2.2"), 50000, 4791, 0x68};
+  std::vector<uint32_t> tags;
+  for (uint8_t byte = 1; byte <= 3; ++byte) {
+    c.link.reserve(flow, 4, now).value_or(net::Outgoing()).payload[0] = byte;
+    c.link.commit();
+    c.link.flush(now);
+    for (const Frame& frame : to_b) tags.push_back(Reader(Bytes(frame).subspan(12)).u32());
+    d.link.receive(d, now);
+    d.link.flush(now);
+    c.link.receive(c, now);
+  }
+  EXPECT_THAT(d.got, ElementsAre(1, 2, 3));
+  // An announcement, a question and two reports, and then the datagrams with priority 3.
+  const uint32_t plain = 0x8100'0064;
+  const uint32_t urgent = 0x8100'6064;
+  EXPECT_THAT(tags, ElementsAre(plain, plain, plain, plain, urgent, urgent, urgent));
+  a.link.flush(now);
+  const size_t untagged = to_b.size();
+  d.link.receive(d, now);
+  EXPECT_EQ(d.counters[Drop::kOtherInterface], untagged);
+}
+
+TEST_F(Ethernet, SaysThatAPortIsClosedAtABoundedRateAndNeverToAGroup) {
+  b.link.join(ip("239.1.2.3"));
+  send("192.0.2.1", "239.1.2.3", 1, 9);
+  exchange();
+  EXPECT_EQ(a.counters[Drop::kOtherProtocol], 0);
+  for (int count = 0; count < 300; ++count) {
+    send("192.0.2.1", "192.0.2.2", 1, 9);
+    exchange();
+  }
+  EXPECT_EQ(b.counters[Drop::kOtherProtocol], 301);
+  EXPECT_EQ(a.counters[Drop::kOtherProtocol], IpHost::kErrorsPerSecond);
+}
+
+TEST_F(Ethernet, DeliversToTheMembersOfAGroupTheSenderIncluded) {
+  for (const auto& [from, group] :
+       {std::pair("192.0.2.1", "239.1.2.3"), {"2001:db8::1", "ff0e::5"}}) {
+    send(from, group, 1);
+    exchange();
+    for (End* end : {&a, &b, &b}) end->link.join(ip(group));
+    b.link.leave(ip(group));
+    send(from, group, 2);
+    exchange();
+    b.link.leave(ip(group));
+    send(from, group, 3);
+    exchange();
+  }
+  EXPECT_THAT(a.got, ElementsAre(2, 3, 2, 3));
+  EXPECT_THAT(b.got, ElementsAre(2, 2));
+}
+
+TEST_F(Ethernet, ReportsAGroupTwiceThenWhenAskedAndThenLeavesIt) {
+  a.link.join(ip("239.1.2.3"));
+  for (int time = 0; time < 2; ++time, now += net::Membership::kRepeatWithin) {
+    EXPECT_THAT(group_messages(),
+                ElementsAre("report 239.1.2.3", "report ff02::1:ff00:1", "report ff02::1:ff00:31"));
+  }
+  EXPECT_THAT(group_messages(), ElementsAre());
+
+  const net::GroupMessage query{net::GroupMessage::Kind::kQuery, ip("ff02::1:ff00:1")};
+  to_a.push_back(net::build_group_message(query, {2, 0, 0, 0, 0, 9}, ip("fe80::9")));
+  EXPECT_THAT(group_messages(), ElementsAre("report ff02::1:ff00:1"));
+  a.link.leave(ip("239.1.2.3"));
+  EXPECT_THAT(group_messages(), ElementsAre("leave 239.1.2.3"));
+}
+
+TEST_F(Ethernet, CountsEveryControlFrameThatIsCutShort) {
+  a.link.join(ip("239.1.2.3"));
+  send("2001:db8::1", "2001:db8::2", 1);
+  a.link.flush(now);
+  uint64_t cuts = 0;
+  for (const Frame& frame : std::exchange(to_b, {})) {
+    for (size_t size = 0; size < frame.size(); ++size, ++cuts) {
+      to_b.emplace_back(frame.data(), &frame[size]);
+    }
+  }
+  b.link.receive(b, now);
+  EXPECT_EQ(b.counters[Drop::kTruncated] + b.counters[Drop::kBadIpHeader] +
+                b.counters[Drop::kOtherProtocol],
+            cuts);
 }
 
 }  // namespace

@@ -1,3 +1,13 @@
 add_library(stack_tcp STATIC
-  segment.cpp)
+  connection.cpp
+  connection_input.cpp
+  connection_output.cpp
+  endpoint.cpp
+  output.cpp
+  port_table.cpp
+  reassembly.cpp
+  segment.cpp
+  send_queue.cpp
+  sender.cpp
+  socket.cpp)
 target_link_libraries(stack_tcp PUBLIC stack_net)

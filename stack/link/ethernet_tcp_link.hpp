@@ -1,0 +1,44 @@
+// Our own TCP over our own IP and Ethernet, on any frame port.
+#pragma once
+
+#include "stack/link/ip_host.hpp"
+#include "stack/link/stream_link.hpp"
+#include "stack/net/tcp/endpoint.hpp"
+
+namespace softrnic::link {
+
+class EthernetTcpLink final : public StreamLink, private IpReceiver {
+ public:
+  /// No kernel resets the connections of a peer that was killed, so silence has to tell.
+  static constexpr Duration kKeepAlive = 30s;
+  static constexpr size_t kMostWindowSegments = 1024;
+
+  EthernetTcpLink(std::unique_ptr<FramePort> port, EthernetSettings settings, Counters& counters,
+                  RandomSource random = secure_random);
+
+  std::unique_ptr<net::Stream> bind(const net::Binding& binding) override {
+    return tcp_.bind(binding);
+  }
+  size_t receive(Time now) override;
+  void flush(Time now) override;
+  Time next_deadline() const override {
+    return std::min(tcp_.next_deadline(), host_.next_deadline());
+  }
+
+  /// Makes the delayed ACKs due at once.
+  void release_held() { tcp_.release_held(); }
+  /// Whether a peer would miss something if the process were to exit now.
+  bool has_unacknowledged() const { return tcp_.has_unacknowledged() || host_.has_unsent(); }
+
+ private:
+  std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, Time now) override;
+  std::optional<Drop> on_error(const net::DeliveryError& error) override {
+    return tcp_.on_error(error);
+  }
+
+  IpHost host_;
+  net::tcp::Endpoint tcp_;
+  bool has_had_segment_ = false;
+};
+
+}  // namespace softrnic::link

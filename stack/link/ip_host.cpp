@@ -1,0 +1,162 @@
+#include "stack/link/ip_host.hpp"
+
+#include <boost/container_hash/hash.hpp>
+#include <cerrno>
+#include <utility>
+
+#include "stack/link/link.hpp"
+
+namespace softrnic::link {
+namespace {
+
+constexpr size_t kTagSize = 4;
+
+std::vector<net::IpAddress> own_addresses(const EthernetSettings& settings) {
+  std::vector addresses{net::IpAddress::link_local(settings.mac)};
+  for (const net::Cidr& cidr : settings.addresses) addresses.push_back(cidr.address);
+  return addresses;
+}
+
+}  // namespace
+
+IpHost::IpHost(std::unique_ptr<FramePort> port, EthernetSettings settings, Counters& counters)
+    : port_(std::move(port)),
+      settings_(std::move(settings)),
+      counters_(counters),
+      neighbours_(settings_.mac, own_addresses(settings_), counters),
+      membership_(uint32_t(boost::hash_range(settings_.mac.begin(), settings_.mac.end()))),
+      loopback_(port_->capacity()) {
+  // A switch that snoops MLD passes on solicitations only then (RFC 4861 section 7.2.1).
+  for (const net::IpAddress& address : own_addresses(settings_)) {
+    if (!address.is_v4()) join(net::solicited_node(address));
+  }
+}
+
+std::optional<net::IpAddress> IpHost::source_for(const net::IpAddress& destination) const {
+  if (is_own(destination)) return destination;
+  if (destination.is_link_local()) return net::IpAddress::link_local(settings_.mac);
+  const net::IpAddress& hop = next_hop(destination);
+  std::optional<net::IpAddress> first;
+  for (const net::Cidr& network : settings_.addresses) {
+    if (network.contains(hop)) return network.address;
+    if (!first && network.address.is_v4() == destination.is_v4()) first = network.address;
+  }
+  return first;
+}
+
+// Every packet has DF, so its IPv4 ID can be 0 (RFC 6864).
+MutableBytes IpHost::reserve(const net::Flow& flow, net::Protocol protocol, size_t size, Time now) {
+  net::EthernetHeader ethernet{{}, settings_.mac, net::ether_type(flow.source)};
+  const size_t frame_size = header_size() + net::ip_header_size(flow.source) + size;
+  reserved_ = route(flow, frame_size, ethernet.destination, now);
+  if (reserved_.empty()) return {};
+  Writer out(reserved_);
+  write_header(out, ethernet, flow.traffic_class);
+  net::write_ip(out, {.flow = flow}, protocol, size);
+  return out.rest();
+}
+
+// Chooses the route, fills in `mac`, and returns room for the frame.
+MutableBytes IpHost::route(const net::Flow& flow, size_t frame_size, net::MacAddress& mac,
+                           Time now) {
+  if (is_own(flow.destination)) {
+    route_ = Route::kLoopback;
+    mac = settings_.mac;
+  } else if (flow.destination.is_multicast()) {
+    route_ = membership_.has(flow.destination) ? Route::kWireAndLoopback : Route::kWire;
+    mac = net::multicast_mac(flow.destination);
+  } else {
+    hop_ = next_hop(flow.destination);
+    const net::MacAddress* const known = neighbours_.resolve(hop_, flow.source, now);
+    route_ = known != nullptr ? Route::kWire : Route::kUnresolved;
+    if (known != nullptr) mac = *known;
+  }
+
+  if ((route_ == Route::kLoopback || route_ == Route::kWireAndLoopback) && loopback_.full()) {
+    return {};
+  }
+  if (route_ == Route::kLoopback || route_ == Route::kUnresolved) {
+    spare_frame_.resize(frame_size);
+    return spare_frame_;
+  }
+  return send_waiting_frames() ? port_->reserve(frame_size) : MutableBytes();
+}
+
+void IpHost::commit() {
+  if (route_ == Route::kLoopback) return loopback_.push({}).swap(spare_frame_);
+  if (route_ == Route::kUnresolved) return neighbours_.hold(hop_, std::exchange(spare_frame_, {}));
+  if (route_ == Route::kWireAndLoopback) {
+    loopback_.push({}).assign(reserved_.begin(), reserved_.end());
+  }
+  port_->commit();
+}
+
+void IpHost::flush(IpReceiver& receiver, Time now) {
+  for (const Frame& frame : neighbours_.run_timers(now)) {
+    net::DeliveryError error{EHOSTUNREACH};
+    if (net::parse_quoted_packet(Bytes(frame).subspan(header_size()), error)) {
+      receiver.on_error(error);
+    }
+  }
+  for (const net::GroupMessage& message : membership_.run_timers(now)) announce(message);
+  const bool all_queued = send_waiting_frames();
+  retry_ = port_->on_time(now);
+  if (!port_->flush() || !all_queued) retry_ = std::min(retry_, now + kRetryPause);
+}
+
+Time IpHost::next_deadline() const {
+  if (!loopback_.empty()) return kAtOnce;
+  return std::min({retry_, neighbours_.next_deadline(), membership_.next_deadline()});
+}
+
+// Without a gateway of its family, any destination is looked for on the link.
+const net::IpAddress& IpHost::next_hop(const net::IpAddress& destination) const {
+  const auto& gateway = settings_.gateway;
+  if (!gateway || gateway->is_v4() != destination.is_v4() || destination.is_link_local()) {
+    return destination;
+  }
+  const auto covers = [&](const net::Cidr& network) { return network.contains(destination); };
+  return std::ranges::any_of(settings_.addresses, covers) ? destination : *gateway;
+}
+
+size_t IpHost::header_size() const {
+  return net::kEthernetHeaderSize + (settings_.vlan != 0 ? kTagSize : 0);
+}
+
+// The priority is the class selector, the top three bits of the DSCP, as switches have it by
+// default.
+void IpHost::write_header(Writer& out, const net::EthernetHeader& header,
+                          uint8_t traffic_class) const {
+  if (settings_.vlan == 0) return net::write_ethernet(out, header);
+  net::write_ethernet(out, {header.destination, header.source, net::EtherType::kVlan});
+  out.u16(uint16_t(traffic_class >> 5 << 13 | settings_.vlan));
+  out.u16(uint16_t(header.type));
+}
+
+bool IpHost::send_waiting_frames() {
+  for (auto& outbox = neighbours_.outbox(); !outbox.empty(); outbox.pop_front()) {
+    Reader in(outbox.front());
+    net::EthernetHeader header;
+    net::parse_ethernet(in, header);
+    Writer out(port_->reserve(header_size() + in.remaining()));
+    if (out.rest().empty()) return false;
+    if (header.vlan == settings_.vlan) {
+      out.bytes(outbox.front());
+    } else {
+      write_header(out, header, 0);
+      out.bytes(in.rest());
+    }
+    port_->commit();
+  }
+  return true;
+}
+
+// MLD is always sent from the link-local address (RFC 2710 section 3).
+void IpHost::announce(const net::GroupMessage& message) {
+  const auto source =
+      message.group.is_v4() ? source_for(message.group) : net::IpAddress::link_local(settings_.mac);
+  if (!source) return counters_.drop(Drop::kSendFailed);
+  neighbours_.post(net::build_group_message(message, settings_.mac, *source));
+}
+
+}  // namespace softrnic::link

@@ -1,0 +1,109 @@
+// IP over Ethernet on any frame port: all that the UDP and TCP links have in common.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "stack/base/ring.hpp"
+#include "stack/link/frame_port.hpp"
+#include "stack/net/icmp.hpp"
+#include "stack/net/ip_layer.hpp"
+#include "stack/net/membership.hpp"
+#include "stack/net/neighbours.hpp"
+#include "stack/net/tcp/output.hpp"
+
+namespace softrnic::link {
+
+struct EthernetSettings {
+  net::MacAddress mac{};
+  std::vector<net::Cidr> addresses;
+  std::optional<net::IpAddress> gateway;
+  uint16_t udp_port = 0;
+  /// The longest IP packet. The port must be able to carry it.
+  uint32_t mtu = 1500;
+  /// The 802.1Q VLAN ID. With 0, frames have no tag.
+  uint16_t vlan = 0;
+};
+
+/// The transport protocol above an `IpHost`.
+class IpReceiver {
+ public:
+  virtual ~IpReceiver() = default;
+
+  /// Takes a packet for one of the host's addresses or groups. Returns why it drops it, or nothing.
+  /// The host tells the sender of one that is dropped as `kOtherProtocol`.
+  virtual std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol,
+                                      Time now) = 0;
+  virtual std::optional<Drop> on_error(const net::DeliveryError& error) = 0;
+};
+
+/// ip_host.cpp has the way out, and ip_host_input.cpp the way in.
+class IpHost final : public net::IpLayer {
+ public:
+  static constexpr int kErrorsPerSecond = 100;
+
+  IpHost(std::unique_ptr<FramePort> port, EthernetSettings settings, Counters& counters);
+
+  const EthernetSettings& settings() const { return settings_; }
+  size_t capacity() const { return loopback_.capacity(); }
+
+  bool is_own(const net::IpAddress& address) const override { return neighbours_.is_own(address); }
+  std::optional<net::IpAddress> source_for(const net::IpAddress& destination) const override;
+  MutableBytes reserve(const net::Flow& flow, net::Protocol protocol, size_t size,
+                       Time now) override;
+  void commit() override;
+
+  /// Hands over one burst of what has arrived, and returns its size.
+  size_t receive(IpReceiver& receiver, Time now);
+  /// Runs the timers and sends what has been committed. `receiver` hears of silent neighbours.
+  void flush(IpReceiver& receiver, Time now);
+  Time next_deadline() const;
+  /// Whether committed frames have yet to reach the port's driver.
+  bool has_unsent() const { return retry_ != kNever; }
+
+  /// A group is left when every `join` has had its `leave`.
+  void join(const net::IpAddress& group) { membership_.join(group); }
+  void leave(const net::IpAddress& group) { membership_.leave(group); }
+
+ private:
+  using Frame = net::Neighbours::Frame;
+  /// A packet for a group that we are in takes both the wire and the loopback.
+  enum class Route : uint8_t { kWire, kUnresolved, kLoopback, kWireAndLoopback };
+
+  MutableBytes route(const net::Flow& flow, size_t frame_size, net::MacAddress& mac, Time now);
+  const net::IpAddress& next_hop(const net::IpAddress& destination) const;
+  size_t header_size() const;
+  void write_header(Writer& out, const net::EthernetHeader& header, uint8_t traffic_class) const;
+  bool send_waiting_frames();
+  void announce(const net::GroupMessage& message);
+
+  std::optional<Drop> accept(Bytes frame, IpReceiver& receiver, Time now);
+  std::optional<Drop> accept_ip(Bytes packet, const net::EthernetHeader& ethernet,
+                                IpReceiver& receiver, Time now);
+  std::optional<Drop> accept_icmp(const net::Datagram& datagram, IpReceiver& receiver, Time now);
+  bool accept_group_message(Bytes packet, net::EtherType type, Time now);
+  void turn_away(Bytes packet, net::EtherType type, Time now);
+  void send_icmp(const net::Flow& flow, const net::IcmpMessage& message, Time now);
+
+  std::unique_ptr<FramePort> port_;
+  EthernetSettings settings_;
+  Counters& counters_;
+  net::Neighbours neighbours_;
+  net::Membership membership_;
+  net::RateLimit<kErrorsPerSecond> errors_;
+  /// Resets connections to a port that carries no TCP.
+  net::tcp::Output tcp_output_{*this};
+
+  /// The open reservation. Off the wire, its frame is built in `spare_frame_`.
+  Route route_ = Route::kWire;
+  MutableBytes reserved_;
+  net::IpAddress hop_;
+  Frame spare_frame_;
+
+  /// The frames keep their storage, so a steady flow allocates nothing.
+  Ring<Frame> loopback_;
+  Time retry_ = kAtOnce;
+  bool explained_truncation_ = false;
+};
+
+}  // namespace softrnic::link

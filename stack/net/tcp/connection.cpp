@@ -1,0 +1,185 @@
+#include "stack/net/tcp/connection.hpp"
+
+#include <cerrno>
+#include <utility>
+
+namespace softrnic::net::tcp {
+namespace {
+
+using enum Connection::State;
+
+constexpr uint8_t kEcnBits = 0x03;
+
+}  // namespace
+
+Connection::Connection(Context& context, const Flow& flow, const Origin& origin)
+    : context_(context),
+      flow_(flow),
+      sender_(context.chunks, context.settings.window_segments, origin.sequence,
+              own_mss() - kTimestampsSize),
+      reassembly_(context.rings),
+      mss_(own_mss()),
+      window_size_(context.settings.window_segments * mss_),
+      timestamp_offset_(origin.timestamp_offset) {
+  while (window_size_ >> own_scale_ > UINT16_MAX) ++own_scale_;
+  set_traffic_class(flow.traffic_class);
+  schedule();
+}
+
+// A peer that has sent its FIN may well be gone, and does not need ours.
+bool Connection::has_unacknowledged() const {
+  if (reset_due_) return true;
+  if (in_handshake() || sender_.queue().empty()) return false;
+  return !peer_finished_ || sender_.queue().front().control != kFin;
+}
+
+// The user's side.
+
+void Connection::set_user(StreamUser* user) {
+  user_ = user;
+  post_news();
+}
+
+// RFC 3168 section 6.1.1: a TCP that has not negotiated ECN must not claim it.
+void Connection::set_traffic_class(uint8_t traffic_class) {
+  flow_.traffic_class = traffic_class & uint8_t(~kEcnBits);
+}
+
+MutableBytes Connection::reserve(size_t size) {
+  const MutableBytes room = may_send_data() ? sender_.queue().reserve(size) : MutableBytes();
+  if (room.empty()) pushed_back_ = true;
+  return room;
+}
+
+void Connection::flush(Time now) {
+  if (!context_.stalled && sender_.has_work() && transmit(now)) return;
+  schedule();
+}
+
+void Connection::pause(bool paused) {
+  if (std::exchange(paused_, paused) && !paused) post_news();
+}
+
+void Connection::finish() {
+  finishing_ = true;
+  if (!may_send_data()) return;
+  state_ = state_ == kEstablished ? kFinWait1 : kLastAck;
+  sender_.queue().push_control(kFin);
+  schedule();
+}
+
+// RFC 9293 section 3.10.5 sends no reset once both ends have closed, but the peer may still be
+// waiting for our data or our FIN.
+void Connection::abort() {
+  user_ = nullptr;
+  if (state_ == kTimeWait || state_ == kClosed) return;
+  reset_due_ = state_ != kSynSent;
+  close();
+}
+
+void Connection::orphan(std::unique_ptr<PortTable::Claim> claim) {
+  user_ = nullptr;
+  orphaned_ = true;
+  // RFC 9293 section 3.6.1: the peer must learn that its data was not read.
+  if (in_handshake() || reassembly_.waiting() > 0) abort();
+  if (state_ != kClosed) claim_ = std::move(claim);
+  finish();
+  schedule();
+}
+
+void Connection::post_news() {
+  if (!NewsHook::is_linked()) context_.with_news.push_back(*this);
+}
+
+// The user may pause or abort in any call, so each step looks again.
+void Connection::notify(Time now) {
+  NewsHook::unlink();
+  if (user_ != nullptr && std::exchange(connected_is_news_, false)) user_->on_connected(now);
+  if (reassembly_.waiting() > 0) deliver_waiting(now);
+  if (user_ != nullptr && pushed_back_ && may_send_data() && sender_.queue().has_room()) {
+    pushed_back_ = false;
+    user_->on_writable();
+  }
+  const bool read_to_fin = peer_finished_ && !paused_ && reassembly_.waiting() == 0;
+  if (user_ != nullptr && read_to_fin && !std::exchange(fin_was_told_, true)) user_->on_end(0, now);
+  if (user_ != nullptr && error_ != 0) std::exchange(user_, nullptr)->on_end(error_, now);
+}
+
+// The window opens only here, and by all that was waiting. That avoids the silly window syndrome
+// (RFC 9293 section 3.8.6.2.2).
+void Connection::deliver_waiting(Time now) {
+  while (user_ != nullptr && !paused_ && reassembly_.waiting() > 0) {
+    const Bytes bytes = reassembly_.peek();
+    user_->on_data(bytes, now);
+    reassembly_.consume(bytes.size());
+    if (state_ == kClosed || peer_finished_) continue;
+    owe_ack(Ack::kWithAnySegment);
+    schedule();
+  }
+}
+
+// Changes of state.
+
+void Connection::enter(State state, Time now) {
+  state_ = state;
+  state_since_ = now;
+}
+
+void Connection::close() {
+  state_ = kClosed;
+  claim_.reset();
+  sender_.stop();
+  AckHook::unlink();
+  schedule();
+}
+
+void Connection::fail(int error) {
+  error_ = error;
+  close();
+  post_news();
+}
+
+// A closed connection goes to `to_send` too, where the endpoint finds it and lets go of it.
+void Connection::schedule() {
+  const bool has_work = ack_ != Ack::kNone || probe_due_ || sender_.has_work() || state_ == kClosed;
+  if (has_work && !SendHook::is_linked()) context_.to_send.push_back(*this);
+  context_.timers.wake_by(*this,
+                          std::min({sender_.deadline(), linger_deadline(), keep_alive_deadline()}));
+}
+
+// The timers.
+
+void Connection::on_time(Time now) {
+  if (now >= linger_deadline()) return close();
+  if (now >= keep_alive_deadline()) {
+    if (keep_alive_probes_++ == kKeepAliveProbes) return give_up();
+    probe_due_ = true;
+  }
+  const Sender::Alarm alarm = sender_.on_time(now);
+  if (alarm != Sender::Alarm::kNone) {
+    stuck_since_ = std::min(stuck_since_, now);
+    if (now - stuck_since_ >= (in_handshake() ? kSynPatience : kPatience)) return give_up();
+  }
+  if (alarm == Sender::Alarm::kRetransmit) context_.counters.add(Counter::kTimeouts);
+  if (alarm == Sender::Alarm::kProbeWindow) probe_due_ = true;
+  schedule();
+}
+
+Time Connection::linger_deadline() const {
+  const bool lingers = state_ == kTimeWait || (state_ == kFinWait2 && orphaned_);
+  return lingers ? state_since_ + kLinger : kNever;
+}
+
+Time Connection::keep_alive_deadline() const {
+  const auto& idle = context_.settings.keep_alive;
+  if (!idle || state_ >= kTimeWait || !sender_.queue().empty()) return kNever;
+  return last_heard_ + *idle + keep_alive_probes_ * kKeepAliveInterval;
+}
+
+// The reset is for a peer that hears us, though we do not hear it.
+void Connection::give_up() {
+  reset_due_ = !in_handshake();
+  fail(soft_error_ != 0 ? soft_error_ : ETIMEDOUT);
+}
+
+}  // namespace softrnic::net::tcp

@@ -1,0 +1,236 @@
+// One TCP connection: the state machine of RFC 9293.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+
+#include "stack/base/timers.hpp"
+#include "stack/net/icmp.hpp"
+#include "stack/net/stream.hpp"
+#include "stack/net/tcp/output.hpp"
+#include "stack/net/tcp/port_table.hpp"
+#include "stack/net/tcp/reassembly.hpp"
+#include "stack/net/tcp/sender.hpp"
+
+namespace softrnic::net::tcp {
+
+struct Settings {
+  size_t mtu = 1500;
+  /// The receive window, and the most that a connection queues for sending, in full segments.
+  size_t window_segments = 128;
+  /// The silence after which a peer is probed. RFC 9293 section 3.8.4 has it off by default.
+  std::optional<Duration> keep_alive;
+};
+
+/// Where a connection's sequence numbers and timestamps start.
+struct Origin {
+  Sequence sequence;
+  uint32_t timestamp_offset = 0;
+};
+
+/// A place in one of the lists of `Context`, which the connection leaves when it is destroyed.
+template <typename Tag>
+using Hook =
+    boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
+                                     boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+using SendHook = Hook<struct SendTag>;
+using NewsHook = Hook<struct NewsTag>;
+using AckHook = Hook<struct AckTag>;
+
+struct Context;
+
+/// connection.cpp has the user's calls and the timers, connection_input.cpp what arrives, and
+/// connection_output.cpp what leaves.
+class Connection : public Timer, public SendHook, public NewsHook, public AckHook {
+ public:
+  enum class State : uint8_t {
+    kSynSent,
+    kSynReceived,
+    kEstablished,
+    kFinWait1,
+    kFinWait2,
+    kCloseWait,
+    kClosing,
+    kLastAck,
+    kTimeWait,
+    kClosed,
+  };
+
+  /// Long enough for a reply to carry the ACK, and well short of the peer's tail loss probe.
+  static constexpr Duration kAckDelay = 500us;
+  /// R2 of RFC 9293 section 3.8.3.
+  static constexpr Duration kPatience = 100s;
+  static constexpr Duration kSynPatience = 180s;
+  /// Of TIME-WAIT, and of FIN-WAIT-2 once the user has gone.
+  static constexpr Duration kLinger = 60s;
+  static constexpr Duration kKeepAliveInterval = 5s;
+  static constexpr int kKeepAliveProbes = 6;
+  static constexpr int kChallengesPerSecond = 10;
+
+  /// An active open. `flow` is the direction in which it sends.
+  Connection(Context& context, const Flow& flow, const Origin& origin);
+  /// Makes that a passive one.
+  void answer(const Header& syn, Time now);
+
+  State state() const { return state_; }
+  /// When a segment last changed the state.
+  Time state_since() const { return state_since_; }
+  const Flow& flow() const { return flow_; }
+  size_t segment_size() const { return sender_.queue().segment_size(); }
+  /// Whether the peer may still lack something that it needs.
+  bool has_unacknowledged() const;
+
+  // The user's side, as in `Stream`.
+
+  void set_user(StreamUser* user);
+  void set_traffic_class(uint8_t traffic_class);
+  MutableBytes reserve(size_t size);
+  void commit() { sender_.queue().commit(); }
+  void flush(Time now);
+  void pause(bool paused);
+  void finish();
+  void abort();
+  /// The user has gone. The connection keeps its port until it ends.
+  void orphan(std::unique_ptr<PortTable::Claim> claim);
+
+  // The endpoint's side. Only `receive` and `notify` call the user.
+
+  std::optional<Drop> receive(const Segment& segment, Time now);
+  std::optional<Drop> on_error(const DeliveryError& error);
+  void notify(Time now);
+  /// Whether this SYN may start a new connection in the place of this one.
+  bool yields_to(const Header& syn) const;
+  /// Ends it without a word to the peer.
+  void close();
+
+  /// False when the link pushes back.
+  bool transmit(Time now);
+  void on_time(Time now);
+  Time ack_deadline() const { return ack_at_; }
+  void release_ack();
+
+ private:
+  /// The ACK that is owed at once. Later values cover the earlier ones.
+  enum class Ack : uint8_t { kNone, kWithAnySegment, kOnItsOwn };
+
+  bool in_handshake() const { return state_ <= State::kSynReceived; }
+  bool may_send_data() const {
+    return state_ == State::kEstablished || state_ == State::kCloseWait;
+  }
+  /// RCV.NXT and RCV.WND.
+  Sequence expected() const { return reassembly_.next() + size_t{peer_finished_}; }
+  size_t window() const { return window_size_ - reassembly_.waiting(); }
+  uint32_t timestamp(Time now) const;
+  size_t own_mss() const;
+  size_t options_size() const { return timestamps_ ? kTimestampsSize : 0; }
+
+  void enter(State state, Time now);
+  void fail(int error);
+  void schedule();
+  void post_news();
+  void deliver_waiting(Time now);
+  Time linger_deadline() const;
+  Time keep_alive_deadline() const;
+  void give_up();
+
+  void negotiate(const Header& syn, Time now);
+  void establish(Time now);
+  std::optional<Drop> receive_in_syn_sent(const Segment& segment, Time now);
+  std::optional<Drop> receive_synchronized(const Segment& segment, Bytes& in_order, Time now);
+  std::optional<Drop> receive_reset(const Header& header, Time now);
+  std::optional<Drop> check_timestamp(const Segment& segment, Time now);
+  std::optional<Drop> check_sequence(const Segment& segment, Time now);
+  std::optional<Drop> receive_ack(const Segment& segment, Time now);
+  std::optional<Drop> receive_text(const Segment& segment, Bytes& in_order, Time now);
+  void receive_fin(Time now);
+  Drop challenge(Drop reason, const Segment& segment, Time now);
+  void owe_ack(Ack kind) { ack_ = std::max(ack_, kind); }
+  void delay_ack(Time now);
+
+  Header make_header(Sequence sequence, uint8_t flags, Time now) const;
+  bool send(const Header& header, Bytes payload, Time now);
+  bool send_chunk(Chunk& chunk, Time now);
+  bool send_ack(Time now);
+
+  Context& context_;
+  Flow flow_;
+  State state_ = State::kSynSent;
+  Time state_since_;
+  Sender sender_;
+  Reassembly reassembly_;
+
+  /// What we offer, until the peer's SYN has made it what was agreed.
+  bool scaling_ = true;
+  bool sack_ = true;
+  bool timestamps_ = true;
+  uint8_t own_scale_ = 0;
+  uint8_t peer_scale_ = 0;
+  size_t mss_;
+  size_t window_size_;
+
+  uint32_t timestamp_offset_;
+  /// TS.Recent, when it was set, and Last.ACK.sent (RFC 7323 section 4.3).
+  uint32_t recent_timestamp_ = 0;
+  Time recent_timestamp_at_;
+  Sequence last_ack_sent_;
+
+  Ack ack_ = Ack::kNone;
+  /// Of the delayed ACK, while the connection is in that list.
+  Time ack_at_;
+  /// Bytes that came twice, for the next ACK to report (RFC 2883).
+  std::optional<Range> duplicate_;
+  /// Where the peer's FIN is. It may have come ahead of a gap.
+  std::optional<Sequence> peer_fin_;
+  bool peer_finished_ = false;
+  bool probe_due_ = false;
+  bool reset_due_ = false;
+  /// One for each connection, since a shared count would leak what others receive.
+  RateLimit<kChallengesPerSecond> challenges_;
+
+  Time last_heard_;
+  /// The first time-out since the peer last made progress.
+  Time stuck_since_ = kNever;
+  int keep_alive_probes_ = 0;
+  /// What ICMP last said, to explain a time-out.
+  int soft_error_ = 0;
+
+  StreamUser* user_ = nullptr;
+  std::unique_ptr<PortTable::Claim> claim_;
+  bool passive_ = false;
+  bool orphaned_ = false;
+  bool finishing_ = false;
+  bool paused_ = false;
+  bool pushed_back_ = false;
+  bool connected_is_news_ = false;
+  bool fin_was_told_ = false;
+  int error_ = 0;
+};
+
+template <typename ListHook>
+using ConnectionList = boost::intrusive::list<Connection, boost::intrusive::base_hook<ListHook>,
+                                              boost::intrusive::constant_time_size<false>>;
+
+/// What the connections of an endpoint share. One that is in no list is never visited.
+struct Context {
+  Context(IpLayer& ip, const Settings& chosen, Counters& shared_counters)
+      : settings(chosen),
+        counters(shared_counters),
+        output(ip),
+        chunks(chosen.mtu),
+        rings(chosen.window_segments * chosen.mtu) {}
+
+  Settings settings;
+  Counters& counters;
+  Output output;
+  ChunkPool chunks;
+  RingPool rings;
+
+  TimerQueue<Connection> timers;
+  ConnectionList<SendHook> to_send;
+  ConnectionList<NewsHook> with_news;
+  /// All ACKs wait equally long, so this is in order of deadline.
+  ConnectionList<AckHook> delaying_ack;
+  /// The link has pushed back, and connections take turns in `to_send`.
+  bool stalled = false;
+};
+
+}  // namespace softrnic::net::tcp

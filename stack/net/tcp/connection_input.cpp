@@ -1,0 +1,270 @@
+// "Segment arrives": RFC 9293 section 3.10.7, with the checks of RFC 5961 and RFC 7323.
+
+#include <cerrno>
+
+#include "stack/net/tcp/connection.hpp"
+
+namespace softrnic::net::tcp {
+namespace {
+
+using enum Connection::State;
+
+/// Below this, the headers' cost would let a peer multiply our work.
+constexpr size_t kLeastMss = 128;
+constexpr uint8_t kMostScale = 14;
+/// RFC 7323 section 5.5.
+constexpr Duration kTimestampLifetime = 24 * 24h;
+
+size_t mss_for(size_t mtu, const IpAddress& address) {
+  return mtu - ip_header_size(address) - kMinHeaderSize;
+}
+
+bool is_older(uint32_t timestamp, uint32_t other) { return int32_t(timestamp - other) < 0; }
+
+}  // namespace
+
+size_t Connection::own_mss() const { return mss_for(context_.settings.mtu, flow_.source); }
+
+std::optional<Drop> Connection::receive(const Segment& segment, Time now) {
+  Bytes in_order;
+  const auto drop = state_ == kSynSent ? receive_in_syn_sent(segment, now)
+                                       : receive_synchronized(segment, in_order, now);
+  if (!in_order.empty()) user_->on_data(in_order, now);
+  notify(now);
+  // RFC 5681 section 4.2: the peer counts these, so they do not wait for the end of the burst.
+  if (ack_ == Ack::kOnItsOwn && state_ != kClosed) send_ack(now);
+  schedule();
+  return drop;
+}
+
+// The handshake. Data on a SYN is not acknowledged, so the peer sends it again.
+
+void Connection::answer(const Header& syn, Time now) {
+  passive_ = true;
+  negotiate(syn, now);
+  enter(kSynReceived, now);
+}
+
+void Connection::negotiate(const Header& syn, Time now) {
+  reassembly_.start_at(syn.sequence + 1);
+  last_ack_sent_ = expected();
+  sack_ = syn.sack_permitted;
+  scaling_ = syn.window_scale.has_value();
+  peer_scale_ = std::min(syn.window_scale.value_or(0), kMostScale);
+  timestamps_ = syn.timestamps.has_value();
+  recent_timestamp_ = syn.timestamps.value_or(Timestamps()).value;
+  recent_timestamp_at_ = last_heard_ = now;
+
+  const size_t offered = syn.mss ? *syn.mss : mss_for(least_mtu(flow_.source), flow_.source);
+  mss_ = std::min(mss_, std::max(offered, kLeastMss));
+  window_size_ = context_.settings.window_segments * (mss_ - options_size());
+  if (!scaling_) {
+    own_scale_ = 0;
+    window_size_ = std::min<size_t>(window_size_, UINT16_MAX);
+  }
+}
+
+void Connection::establish(Time now) {
+  sender_.on_established(mss_ - options_size(), sack_);
+  enter(kEstablished, now);
+  connected_is_news_ = !passive_;
+  if (finishing_) finish();
+}
+
+std::optional<Drop> Connection::receive_in_syn_sent(const Segment& segment, Time now) {
+  const Header& header = segment.header;
+  const bool acknowledges_syn =
+      sender_.outstanding() > 0 && header.acknowledgment == sender_.next_sequence();
+  if (header.has(kAck) && !acknowledges_syn) {
+    context_.output.reject(reversed(flow_), segment, now);
+    return Drop::kUnexpectedResponse;
+  }
+  if (header.has(kRst)) {
+    if (!header.has(kAck)) return Drop::kUnexpectedResponse;
+    fail(ECONNREFUSED);
+    return std::nullopt;
+  }
+  if (!header.has(kSyn)) return Drop::kWrongState;
+  negotiate(header, now);
+  enter(kSynReceived, now);
+  if (!header.has(kAck)) {  // Both ends are opening at once.
+    sender_.repeat_syn();
+    return std::nullopt;
+  }
+  owe_ack(Ack::kWithAnySegment);
+  return receive_ack(segment, now);
+}
+
+// RFC 6191 section 2.
+bool Connection::yields_to(const Header& syn) const {
+  if (state_ != kTimeWait || (syn.flags & (kSyn | kAck | kRst)) != kSyn) return false;
+  if (syn.timestamps && !timestamps_) return true;
+  if (syn.timestamps && syn.timestamps->value != recent_timestamp_) {
+    return is_older(recent_timestamp_, syn.timestamps->value);
+  }
+  return syn.sequence >= expected();
+}
+
+// The steps of section 3.10.7.4.
+
+std::optional<Drop> Connection::receive_synchronized(const Segment& segment, Bytes& in_order,
+                                                     Time now) {
+  const Header& header = segment.header;
+  if (header.has(kRst)) return receive_reset(header, now);
+  if (state_ == kSynReceived && header.has(kSyn) && !header.has(kAck) &&
+      header.sequence + 1 == expected()) {
+    sender_.repeat_syn();
+    return std::nullopt;
+  }
+  // RFC 5961 section 4.2. A peer that has really restarted answers with a reset.
+  if (header.has(kSyn)) return challenge(Drop::kWrongState, {}, now);
+  if (const auto drop = check_timestamp(segment, now)) return drop;
+  if (const auto drop = check_sequence(segment, now)) return drop;
+  if (!header.has(kAck)) return Drop::kBadTcpHeader;
+  if (const auto drop = receive_ack(segment, now)) return drop;
+
+  last_heard_ = now;
+  keep_alive_probes_ = 0;
+  if (timestamps_ && header.timestamps && header.sequence <= last_ack_sent_) {
+    recent_timestamp_ = header.timestamps->value;
+    recent_timestamp_at_ = now;
+  }
+  if (segment.length() == 0 || peer_finished_) return std::nullopt;
+  return receive_text(segment, in_order, now);
+}
+
+// RFC 5961 section 3.2. In TIME-WAIT a reset is ignored (RFC 1337).
+std::optional<Drop> Connection::receive_reset(const Header& header, Time now) {
+  if (state_ == kTimeWait) return Drop::kWrongState;
+  const auto ahead = uint32_t(header.sequence - expected());
+  if (ahead == 0) {
+    fail(in_handshake() ? ECONNREFUSED : ECONNRESET);
+    return std::nullopt;
+  }
+  return ahead < window() ? challenge(Drop::kOutOfSequence, {}, now) : Drop::kOutOfSequence;
+}
+
+// RFC 7323 sections 3.2 and 5.3: protection against wrapped sequence numbers (PAWS).
+std::optional<Drop> Connection::check_timestamp(const Segment& segment, Time now) {
+  if (!timestamps_) return std::nullopt;
+  const auto& timestamps = segment.header.timestamps;
+  if (!timestamps) return Drop::kBadTcpHeader;
+  if (!is_older(timestamps->value, recent_timestamp_)) return std::nullopt;
+  if (now - recent_timestamp_at_ > kTimestampLifetime) return std::nullopt;
+  return challenge(Drop::kOutOfSequence, segment, now);
+}
+
+// A segment that starts at the window's very edge passes, so that a closed window loses no ACK.
+std::optional<Drop> Connection::check_sequence(const Segment& segment, Time now) {
+  const Sequence begin = segment.header.sequence;
+  const int64_t ahead = begin - expected();
+  if (ahead > int64_t(window())) return challenge(Drop::kOutOfSequence, segment, now);
+  if (ahead >= 0 || ahead + int64_t(segment.length()) > 0) return std::nullopt;
+  if (!segment.payload.empty()) duplicate_ = Range{begin, begin + segment.length()};
+  if (state_ == kTimeWait && segment.header.has(kFin)) state_since_ = now;
+  return challenge(Drop::kOutOfSequence, segment, now);
+}
+
+std::optional<Drop> Connection::receive_ack(const Segment& segment, Time now) {
+  const Header& header = segment.header;
+  const bool advances = header.acknowledgment > sender_.unacknowledged();
+  if (in_handshake() && (!advances || header.acknowledgment != sender_.next_sequence())) {
+    context_.output.reject(reversed(flow_), segment, now);
+    return Drop::kUnexpectedResponse;
+  }
+  if (!sender_.is_plausible(header.acknowledgment)) {
+    return challenge(Drop::kUnexpectedResponse, {}, now);
+  }
+
+  std::optional<Duration> echo_age;
+  if (timestamps_ && header.timestamps) {
+    const std::chrono::milliseconds age(timestamp(now) - header.timestamps->echo);
+    if (age < RoundTrip::kMostTimeout) echo_age = age;
+  }
+  const uint32_t window = uint32_t{header.window} << (header.has(kSyn) ? 0 : peer_scale_);
+  sender_.on_ack(segment, window, echo_age, now);
+  // RFC 9293 section 3.8.6.1: a peer that answers may keep its window closed for ever, but not
+  // when no user is left to give up on it.
+  if (advances || (window == 0 && !orphaned_)) {
+    stuck_since_ = kNever;
+    soft_error_ = 0;
+  }
+
+  if (in_handshake()) {
+    establish(now);
+  } else if (sender_.queue().empty()) {  // In these three states, that means our FIN too.
+    if (state_ == kFinWait1) enter(kFinWait2, now);
+    if (state_ == kClosing) enter(kTimeWait, now);
+    if (state_ == kLastAck) close();
+  }
+  return std::nullopt;
+}
+
+std::optional<Drop> Connection::receive_text(const Segment& segment, Bytes& in_order, Time now) {
+  const Sequence begin = std::max(segment.header.sequence, expected());
+  const Bytes fresh = segment.payload.subspan(size_t(begin - segment.header.sequence));
+  const Bytes text = fresh.first(std::min(fresh.size(), window() - size_t(begin - expected())));
+  if (orphaned_ && !fresh.empty()) {
+    abort();
+    return Drop::kClosedPort;
+  }
+  if (segment.header.has(kFin) && text.size() == fresh.size()) peer_fin_ = begin + text.size();
+
+  const bool follows_on = begin == expected() && reassembly_.islands().empty();
+  if (follows_on && text.size() == segment.payload.size()) {
+    delay_ack(now);
+  } else {
+    owe_ack(Ack::kOnItsOwn);
+  }
+  if (follows_on && reassembly_.empty() && user_ != nullptr && !paused_ && !connected_is_news_) {
+    reassembly_.bypass(text.size());
+    in_order = text;
+  } else if (!text.empty() && !reassembly_.store(begin, text)) {
+    return Drop::kOutOfSequence;
+  }
+  if (peer_fin_ == expected()) receive_fin(now);
+  return std::nullopt;
+}
+
+void Connection::receive_fin(Time now) {
+  peer_finished_ = true;
+  owe_ack(Ack::kWithAnySegment);
+  enter(state_ == kEstablished ? kCloseWait : state_ == kFinWait1 ? kClosing : kTimeWait, now);
+}
+
+// RFC 5961 section 7. Data is always answered, since its sender waits for that, and since an ACK
+// for it cannot start a war of ACKs.
+Drop Connection::challenge(Drop reason, const Segment& segment, Time now) {
+  if (!segment.payload.empty() || challenges_.allows(now)) owe_ack(Ack::kOnItsOwn);
+  return reason;
+}
+
+// RFC 9293 section 3.8.6.3: a second segment ends the wait.
+void Connection::delay_ack(Time now) {
+  if (AckHook::is_linked()) return owe_ack(Ack::kWithAnySegment);
+  ack_at_ = now + kAckDelay;
+  context_.delaying_ack.push_back(*this);
+}
+
+// RFC 5927: an error must quote a segment that is in flight, and ends only a handshake.
+std::optional<Drop> Connection::on_error(const DeliveryError& error) {
+  const SendQueue& queue = sender_.queue();
+  if (queue.empty()) return Drop::kUnexpectedResponse;
+  const Sequence quoted(error.sequence);
+  if (quoted < queue.front().begin || quoted >= sender_.next_sequence()) {
+    return Drop::kUnexpectedResponse;
+  }
+  if (error.code == EMSGSIZE) {
+    const size_t mtu = std::max<size_t>(error.mtu, least_mtu(flow_.source));
+    mss_ = std::min(mss_, mss_for(mtu, flow_.source));
+    sender_.shrink_segments(mss_ - options_size());
+    schedule();
+  } else if (in_handshake()) {
+    fail(error.code);
+  } else {
+    soft_error_ = error.code;
+  }
+  return std::nullopt;
+}
+
+}  // namespace softrnic::net::tcp

@@ -1,0 +1,199 @@
+#include "stack/net/tcp/endpoint.hpp"
+
+#include <bit>
+#include <boost/uuid/name_generator_sha1.hpp>
+#include <utility>
+
+#include "stack/base/error.hpp"
+#include "stack/net/tcp/socket.hpp"
+
+namespace softrnic::net::tcp {
+
+using enum Connection::State;
+
+Endpoint::Endpoint(IpLayer& ip, const Settings& settings, Counters& counters, RandomSource random)
+    : ip_(ip),
+      context_(ip, settings, counters),
+      secret_{random(), random(), random(), random()},
+      ports_(std::move(random)) {}
+
+std::unique_ptr<Stream> Endpoint::bind(const Binding& binding) {
+  const IpAddress& address = binding.name.address;
+  if (!address.is_unspecified() && !ip_.is_own(address)) {
+    refuse(EADDRNOTAVAIL, "{} is not an address of this port; see --addr", address.to_string());
+  }
+  return std::make_unique<Socket>(*this, ports_.claim(binding));
+}
+
+// The table.
+
+Endpoint::Key Endpoint::key_of(const Flow& outbound) {
+  using Halves = std::array<uint64_t, 2>;
+  const auto local = std::bit_cast<Halves>(outbound.source.gid());
+  const auto remote = std::bit_cast<Halves>(outbound.destination.gid());
+  return {uint64_t{outbound.source_port} << 16 | outbound.destination_port, remote[1], remote[0],
+          local[1], local[0]};
+}
+
+// RFC 6528: a 4 µs clock, plus a keyed hash of the addresses and ports. A name-based UUID is such
+// a hash. The timestamps get an offset too, so that they do not give away the uptime.
+Origin Endpoint::origin_of(const Key& key, Time now) const {
+  const boost::uuids::name_generator_sha1 hash(std::bit_cast<boost::uuids::uuid>(secret_));
+  const auto words = std::bit_cast<std::array<uint32_t, 4>>(hash(key.data(), sizeof key));
+  return {Sequence(words[0] + uint32_t(now.time_since_epoch() / 4us)), words[3]};
+}
+
+Endpoint::Entry& Endpoint::add(const Flow& outbound, Time now) {
+  const Key key = key_of(outbound);
+  return connections_[key] = {
+             std::make_shared<Connection>(context_, outbound, origin_of(key, now))};
+}
+
+void Endpoint::remove(Table::iterator position) {
+  const Entry& entry = position->second;
+  if (entry.listener != nullptr) entry.listener->half_open.erase(entry.place);
+  if (entry.connection->state() != kClosed) entry.connection->close();
+  entry.connection->SendHook::unlink();
+  connections_.erase(position);
+}
+
+// Its place may have gone to a newer connection.
+void Endpoint::remove(const Connection& connection) {
+  const auto found = connections_.find(key_of(connection.flow()));
+  if (found != connections_.end() && found->second.connection.get() == &connection) remove(found);
+}
+
+// Opening.
+
+std::shared_ptr<Connection> Endpoint::connect(const Flow& flow) {
+  if (const auto old = connections_.find(key_of(flow)); old != connections_.end()) {
+    if (old->second.connection->state() != kClosed) {
+      refuse(EADDRNOTAVAIL, "port {} has a connection to that peer already; bind another",
+             flow.source_port);
+    }
+    remove(old);
+  }
+  return add(flow, now_).connection;
+}
+
+void Endpoint::stop_listening(Listener& listener) {
+  for (Connection* connection : std::exchange(listener.half_open, {})) {
+    connections_.at(key_of(connection->flow())).listener = nullptr;
+    connection->abort();
+  }
+}
+
+// RFC 9293 sections 3.10.7.1 and 3.10.7.2.
+std::optional<Drop> Endpoint::receive_unknown(const Flow& flow, const Segment& segment, Time now) {
+  const Header& header = segment.header;
+  Listener* const listener = ports_.listener_at(flow.destination, flow.destination_port);
+  if (listener == nullptr || header.has(kAck)) {
+    context_.output.reject(flow, segment, now);
+    return Drop::kClosedPort;
+  }
+  if (!header.has(kSyn) || header.has(kRst | kFin)) return Drop::kBadTcpHeader;
+  if (!make_room(*listener, now)) return Drop::kBacklogFull;
+  Flow outbound = reversed(flow);
+  outbound.traffic_class = listener->traffic_class;
+  Entry& entry = add(outbound, now);
+  entry.connection->answer(header, now);
+  entry.listener = listener;
+  entry.place = listener->half_open.insert(listener->half_open.end(), entry.connection.get());
+  return std::nullopt;
+}
+
+// RFC 4987 section 3.4: a handshake that has had its time makes way for a new one.
+bool Endpoint::make_room(Listener& listener, Time now) {
+  if (listener.half_open.size() < listener.backlog) return true;
+  const Connection& oldest = *listener.half_open.front();
+  if (now - oldest.state_since() < RoundTrip::kFirstTimeout) return false;
+  remove(oldest);
+  return true;
+}
+
+// Any data that came with the last ACK is waiting, and `notify` gives it to the new user.
+void Endpoint::hand_over(Entry& entry, Time now) {
+  Listener& listener = *std::exchange(entry.listener, nullptr);
+  listener.half_open.erase(entry.place);
+  listener.acceptor(std::make_unique<Socket>(*this, entry.connection), now);
+}
+
+// Running.
+
+std::optional<Drop> Endpoint::receive(Datagram& datagram, Time now) {
+  Segment segment;
+  if (const auto drop = accept_segment(datagram, segment)) return drop;
+  const auto found = connections_.find(key_of(reversed(datagram.flow)));
+  if (found == connections_.end()) return receive_unknown(datagram.flow, segment, now);
+  Entry& entry = found->second;
+  Connection& connection = *entry.connection;
+  if (connection.state() == kClosed || connection.yields_to(segment.header)) {
+    if (connection.state() == kClosed) connection.transmit(now);  // It may owe a reset.
+    remove(found);
+    return receive_unknown(datagram.flow, segment, now);
+  }
+
+  // The user may open a connection that takes this one's place in the table.
+  const std::shared_ptr<Connection> alive = entry.connection;
+  const bool was_half_open = entry.listener != nullptr;
+  const auto drop = connection.receive(segment, now);
+  const Connection::State state = connection.state();
+  if (was_half_open && state != kSynReceived && state != kClosed) hand_over(entry, now);
+  if (state == kTimeWait && connections_.size() > kCrowded) {
+    connection.transmit(now);
+    connection.close();
+  }
+  return drop;
+}
+
+std::optional<Drop> Endpoint::on_error(const DeliveryError& error) {
+  const auto found = connections_.find(key_of(error.flow));
+  if (error.protocol != Protocol::kTcp || found == connections_.end()) return Drop::kClosedPort;
+  return found->second.connection->on_error(error);
+}
+
+size_t Endpoint::notify(Time now) {
+  // News that a user makes in here waits for the next call, so that this one ends.
+  ConnectionList<NewsHook> batch;
+  batch.swap(context_.with_news);
+  size_t told = 0;
+  for (; !batch.empty(); ++told) batch.front().notify(now);
+  return told;
+}
+
+void Endpoint::transmit(Time now) {
+  now_ = now;
+  while (Connection* const connection = context_.timers.pop_due(now)) connection->on_time(now);
+  for (auto& list = context_.delaying_ack; !list.empty() && list.front().ack_deadline() <= now;) {
+    list.front().release_ack();
+  }
+  context_.stalled = false;
+  for (auto& list = context_.to_send; !list.empty();) {
+    Connection& connection = list.front();
+    list.pop_front();
+    if (!connection.transmit(now)) return list.push_back(connection);
+    if (connection.state() == kClosed) remove(connection);
+  }
+}
+
+Time Endpoint::next_deadline() const {
+  if (!context_.with_news.empty()) return kAtOnce;
+  Time deadline = context_.timers.next_deadline();
+  if (!context_.delaying_ack.empty()) {
+    deadline = std::min(deadline, context_.delaying_ack.front().ack_deadline());
+  }
+  if (context_.to_send.empty()) return deadline;
+  return context_.stalled ? std::min(deadline, now_ + kStallPause) : kAtOnce;
+}
+
+void Endpoint::release_held() {
+  while (!context_.delaying_ack.empty()) context_.delaying_ack.front().release_ack();
+}
+
+bool Endpoint::has_unacknowledged() const {
+  return !context_.to_send.empty() || std::ranges::any_of(connections_, [](const auto& item) {
+    return item.second.connection->has_unacknowledged();
+  });
+}
+
+}  // namespace softrnic::net::tcp

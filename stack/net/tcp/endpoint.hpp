@@ -1,0 +1,83 @@
+// A host's TCP. It does no I/O: it takes segments and the time, and gives segments and a deadline.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "stack/net/tcp/connection.hpp"
+
+namespace softrnic::net::tcp {
+
+struct Listener {
+  size_t backlog = 0;
+  uint8_t traffic_class = 0;
+  Stream::Acceptor acceptor;
+  /// The handshakes under way, oldest first. A finished one is handed to the acceptor at once.
+  std::list<Connection*> half_open;
+};
+
+/// It outlives its streams.
+class Endpoint final : public StreamNetwork {
+ public:
+  /// With more connections than this, TIME-WAIT is skipped.
+  static constexpr size_t kCrowded = 16384;
+  /// How soon it tries again when the link has pushed back.
+  static constexpr Duration kStallPause = 20us;
+
+  Endpoint(IpLayer& ip, const Settings& settings, Counters& counters,
+           RandomSource random = secure_random);
+
+  std::unique_ptr<Stream> bind(const Binding& binding) override;
+
+  /// Takes a TCP packet for one of the host's addresses. Returns why it drops it, or nothing.
+  std::optional<Drop> receive(Datagram& datagram, Time now);
+  std::optional<Drop> on_error(const DeliveryError& error);
+  /// Tells users what has happened other than by `receive`, and returns how many were told.
+  size_t notify(Time now);
+  /// Runs the timers that are due, and sends what is ready.
+  void transmit(Time now);
+
+  /// When `notify` or `transmit` has work next, if nothing arrives.
+  Time next_deadline() const;
+  /// Makes the delayed ACKs due at once.
+  void release_held();
+  /// Whether a peer would miss something if the process were to exit now. Visits every connection.
+  bool has_unacknowledged() const;
+  size_t connections() const { return connections_.size(); }
+
+ private:
+  friend class Socket;
+
+  /// The ports come first, since they tell most connections apart.
+  using Key = std::array<uint64_t, 5>;
+  struct Entry {
+    /// A closed connection leaves the table, and lives on for as long as its stream does.
+    std::shared_ptr<Connection> connection;
+    /// While it is half open: who is waiting for it, and its place there.
+    Listener* listener = nullptr;
+    std::list<Connection*>::iterator place;
+  };
+  using Table = std::map<Key, Entry>;
+
+  static Key key_of(const Flow& outbound);
+  Origin origin_of(const Key& key, Time now) const;
+  Entry& add(const Flow& outbound, Time now);
+  void remove(Table::iterator position);
+  void remove(const Connection& connection);
+
+  std::shared_ptr<Connection> connect(const Flow& flow);
+  void stop_listening(Listener& listener);
+  std::optional<Drop> receive_unknown(const Flow& flow, const Segment& segment, Time now);
+  bool make_room(Listener& listener, Time now);
+  void hand_over(Entry& entry, Time now);
+
+  IpLayer& ip_;
+  Context context_;
+  std::array<uint32_t, 4> secret_;
+  PortTable ports_;
+  Table connections_;
+  /// The time of the latest `transmit`, since `Stream::connect` is not given one.
+  Time now_;
+};
+
+}  // namespace softrnic::net::tcp

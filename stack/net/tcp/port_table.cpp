@@ -1,0 +1,53 @@
+#include "stack/net/tcp/port_table.hpp"
+
+#include "stack/base/error.hpp"
+
+namespace softrnic::net::tcp {
+
+PortTable::Claim::Claim(PortTable& table, const Binding& binding)
+    : table_(table), binding_(binding), position_(table.claims_.emplace(binding.name.port, this)) {}
+
+void PortTable::Claim::listen(Listener& listener) {
+  table_.check_free(binding_, this);
+  listener_ = &listener;
+}
+
+std::unique_ptr<PortTable::Claim> PortTable::claim(Binding binding) {
+  if (binding.name.port == 0) binding.name.port = free_port();
+  check_free(binding, nullptr);
+  return std::make_unique<Claim>(*this, binding);
+}
+
+Listener* PortTable::listener_at(const IpAddress& address, uint16_t port) const {
+  for (auto [next, end] = claims_.equal_range(port); next != end; ++next) {
+    const Claim& claim = *next->second;
+    if (claim.listener_ != nullptr && claim.binding_.covers(address)) return claim.listener_;
+  }
+  return nullptr;
+}
+
+void PortTable::check_free(const Binding& binding, const Claim* self) const {
+  for (auto [next, end] = claims_.equal_range(binding.name.port); next != end; ++next) {
+    const Claim& other = *next->second;
+    const bool overlaps =
+        binding.covers(other.binding_.name.address) || other.binding_.covers(binding.name.address);
+    const bool shares = binding.reuse && other.binding_.reuse && other.listener_ == nullptr;
+    if (&other != self && overlaps && !shares) {
+      refuse(EADDRINUSE, "{} is in use; choose another port", binding.name.to_string());
+    }
+  }
+}
+
+// RFC 6056 section 3.3.1: a port that is hard to guess is one more guard against blind attacks.
+uint16_t PortTable::free_port() const {
+  constexpr uint32_t kCount = 65536 - kFirstEphemeral;
+  const uint32_t start = random_();
+  for (uint32_t step = 0; step < kCount; ++step) {
+    const auto port = uint16_t(kFirstEphemeral + (start + step) % kCount);
+    if (!claims_.contains(port)) return port;
+  }
+  refuse(EADDRINUSE, "every TCP port from {} up is in use; close some connections",
+         kFirstEphemeral);
+}
+
+}  // namespace softrnic::net::tcp

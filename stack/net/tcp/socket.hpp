@@ -1,0 +1,53 @@
+// The user's handle: a bound name that becomes a listener or a connection.
+#pragma once
+
+#include "stack/net/tcp/endpoint.hpp"
+
+namespace softrnic::net::tcp {
+
+class Socket final : public Stream {
+ public:
+  /// A finished handshake does not wait to be accepted, so the backlog counts only those under
+  /// way. Programs ask for as few as 0, and then open hundreds of connections at once.
+  static constexpr int kLeastBacklog = 256;
+  static constexpr int kMostBacklog = 4096;
+
+  Socket(Endpoint& endpoint, std::unique_ptr<PortTable::Claim> claim);
+  Socket(Endpoint& endpoint, std::shared_ptr<Connection> accepted);
+  ~Socket() override;
+
+  void set_user(StreamUser& user) override;
+  void set_traffic_class(uint8_t traffic_class) override;
+  void listen(int backlog, Acceptor acceptor) override;
+  void connect(const SocketName& remote) override;
+
+  SocketName local() const override;
+  SocketName remote() const override;
+  size_t segment_size() const override { return connection_ ? connection_->segment_size() : 0; }
+
+  MutableBytes reserve(size_t size) override {
+    return connection_ ? connection_->reserve(size) : MutableBytes();
+  }
+  void commit() override { connection_->commit(); }
+  void flush(Time now) override;
+  /// What is committed is TCP's to deliver. `Endpoint::has_unacknowledged` tells when it has.
+  size_t backlog() const override { return 0; }
+
+  void pause(bool paused) override;
+  void finish() override;
+  void abort() override;
+
+ private:
+  Endpoint& endpoint_;
+  std::unique_ptr<Listener> listener_;
+  /// An accepted connection has none.
+  std::unique_ptr<PortTable::Claim> claim_;
+  std::shared_ptr<Connection> connection_;
+
+  // For the connection that is yet to be.
+  StreamUser* user_ = nullptr;
+  uint8_t traffic_class_ = 0;
+  bool paused_ = false;
+};
+
+}  // namespace softrnic::net::tcp
