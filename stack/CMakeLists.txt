@@ -31,12 +31,10 @@ add_library(stack_link STATIC
   link/dpdk/port_spec.cpp
   link/ethernet_link.cpp
   link/ethernet_tcp_link.cpp
-  link/fault_dice.cpp
   link/fault_link.cpp
   link/fault_port.cpp
   link/fault_spec.cpp
   link/ip_host.cpp
-  link/ip_host_input.cpp
   link/simulated_network.cpp
   link/sockets/interfaces.cpp
   link/sockets/port_group.cpp

@@ -37,7 +37,6 @@ class IpReceiver {
   virtual std::optional<Drop> on_error(const net::DeliveryError& error) = 0;
 };
 
-/// ip_host.cpp has the way out, and ip_host_input.cpp the way in.
 class IpHost final : public net::IpLayer {
  public:
   static constexpr int kErrorsPerSecond = 100;

@@ -7,7 +7,7 @@ namespace {
 
 // RFC 1071 section 2: the sum may be taken in any word size and byte order, with the carries left
 // for last. In this form the compiler vectorises it.
-uint64_t sum_in_host_order(Bytes bytes) {
+[[gnu::always_inline]] inline uint64_t sum_in_host_order(Bytes bytes) {
   uint64_t low = 0;
   uint64_t high = 0;
   const size_t words = bytes.size() / sizeof(uint64_t);
@@ -27,10 +27,22 @@ uint64_t sum_in_host_order(Bytes bytes) {
   return low + high;
 }
 
+#ifdef __x86_64__
+[[gnu::target("avx2")]] uint64_t sum_with_avx2(Bytes bytes) { return sum_in_host_order(bytes); }
+#endif
+
+uint64_t sum_of_any_length(Bytes bytes) {
+#ifdef __x86_64__
+  constexpr size_t kWorthACall = 128;
+  if (bytes.size() >= kWorthACall && __builtin_cpu_supports("avx2")) return sum_with_avx2(bytes);
+#endif
+  return sum_in_host_order(bytes);
+}
+
 }  // namespace
 
 uint16_t transport_checksum(const Flow& flow, Protocol protocol, Bytes head, Bytes rest) {
-  uint64_t sum = sum_in_host_order(head) + sum_in_host_order(rest);
+  uint64_t sum = sum_of_any_length(head) + sum_of_any_length(rest);
   // The prefix of a mapped IPv4 address adds 0xffff, which is zero in ones' complement.
   sum += sum_in_host_order(flow.source.gid()) + sum_in_host_order(flow.destination.gid());
   sum += boost::endian::native_to_big(uint32_t(head.size() + rest.size()) + uint32_t(protocol));

@@ -1,9 +1,7 @@
 add_library(stack_tcp STATIC
   connection.cpp
   connection_input.cpp
-  connection_output.cpp
   endpoint.cpp
-  output.cpp
   port_table.cpp
   reassembly.cpp
   segment.cpp

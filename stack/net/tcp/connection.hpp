@@ -38,8 +38,7 @@ using AckHook = Hook<struct AckTag>;
 
 struct Context;
 
-/// connection.cpp has the user's calls and the timers, connection_input.cpp what arrives, and
-/// connection_output.cpp what leaves.
+/// What it does with a segment that arrives is in connection_input.cpp.
 class Connection : public Timer, public SendHook, public NewsHook, public AckHook {
  public:
   enum class State : uint8_t {

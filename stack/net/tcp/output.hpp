@@ -8,7 +8,13 @@
 namespace softrnic::net::tcp {
 
 /// Parses and verifies what IP has received, and copies the ports into its flow.
-std::optional<Drop> accept_segment(Datagram& datagram, Segment& segment);
+inline std::optional<Drop> accept_segment(Datagram& datagram, Segment& segment) {
+  if (!checksum_is_right(datagram.flow, datagram.payload)) return Drop::kBadChecksum;
+  if (const auto drop = parse_segment(datagram.payload, segment)) return drop;
+  datagram.flow.source_port = segment.header.source_port;
+  datagram.flow.destination_port = segment.header.destination_port;
+  return std::nullopt;
+}
 
 class Output {
  public:
@@ -25,5 +31,29 @@ class Output {
   IpLayer& ip_;
   RateLimit<kResetsPerSecond> resets_;
 };
+
+inline bool Output::send(const Flow& flow, const Header& header, Bytes payload, Time now) {
+  Writer out(ip_.reserve(flow, Protocol::kTcp, header.size() + payload.size(), now));
+  if (out.rest().empty()) return false;
+  write_segment(out, flow, header, payload);
+  ip_.commit();
+  return true;
+}
+
+inline void Output::reject(const Flow& flow, const Segment& segment, Time now) {
+  const Header& cause = segment.header;
+  if (cause.has(kRst) || !resets_.allows(now)) return;
+  Header reset{cause.destination_port, cause.source_port};
+  if (cause.has(kAck)) {
+    reset.sequence = cause.acknowledgment;
+    reset.flags = kRst;
+  } else {
+    reset.acknowledgment = cause.sequence + segment.length();
+    reset.flags = kRst | kAck;
+  }
+  // RFC 7323 section 5.2.
+  if (cause.timestamps) reset.timestamps = Timestamps{0, cause.timestamps->value};
+  send(reversed(flow), reset, {}, now);
+}
 
 }  // namespace softrnic::net::tcp
