@@ -96,4 +96,21 @@ bool verify_icrc(net::Datagram& datagram) {
   return true;
 }
 
+bool verify_v1_icrc(Bytes grh, Bytes packet) {
+  std::array<uint8_t, 8 + net::kIpv6HeaderSize + kBthSize> front;
+  Reader route(grh);
+  Writer out(front);
+  out.u64(UINT64_MAX);
+  out.u32(route.u32() | 0x0fff'ffff);  // Traffic class and flow label masked.
+  out.u32(route.u32() | 0xff);         // Hop limit masked.
+  out.bytes(route.rest());
+  const MutableBytes bth = out.rest();
+  Reader in(packet.first(packet.size() - kIcrcSize));
+  out.bytes(in.take(kBthSize));
+  bth[kCongestionOffset] = 0xff;
+  const uint32_t crc = crc32_gzip_refl(0, front.data(), front.size());
+  return crc32_gzip_refl(crc, in.rest().data(), in.remaining()) ==
+         boost::endian::load_little_u32(packet.last(kIcrcSize).data());
+}
+
 }  // namespace softrnic::roce
