@@ -35,3 +35,5 @@ target_link_libraries(verbs_tests PRIVATE verbs_support GTest::gmock_main)
 
 add_executable(stream verify/stream.cpp)
 target_link_libraries(stream PRIVATE verbs_support Threads::Threads)
+
+add_subdirectory(check)

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "stack/base/error.hpp"
+#include "tools/softrnic/check.hpp"
 #include "tools/softrnic/devices.hpp"
 #include "tools/softrnic/launch.hpp"
 #include "verbs-provider/settings.hpp"
@@ -60,6 +61,7 @@ int run(int argc, char** argv) {
   CLI::App& devices = add_command(app, "devices", "List the devices, and what is wrong with them",
                                   "softrnic devices --json");
   devices.add_flag("--json", json, "Print JSON");
+  CheckCommand check(app);
 
   try {
     app.parse(argc, argv);
@@ -68,6 +70,7 @@ int run(int argc, char** argv) {
   }
   // From argv itself, because CLI11 would take a word such as "[a,b]" for a list.
   if (run) exec_program(argv + argc - std::ranges::count(run.parse_order(), program));
+  if (check.chosen()) return check.run();
   if (env) {
     print_exports();
   } else if (devices) {

@@ -1,0 +1,12 @@
+# `softrnic check`, on captures that the tests make with the engines and the codecs.
+add_executable(check_tests
+  ../support/simulation.cpp
+  input_test.cpp
+  iwarp_script.cpp
+  iwarp_test.cpp
+  roce_events_test.cpp
+  roce_rules_test.cpp
+  roce_script.cpp
+  tape.cpp)
+target_link_libraries(check_tests PRIVATE check stack_link PkgConfig::isal PkgConfig::pcap
+  GTest::gmock_main)

@@ -1,0 +1,40 @@
+function(read_page variable)
+  foreach(name IN LISTS ARGN)
+    file(READ page/${name} text)
+    string(APPEND all "${text}")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${name})
+  endforeach()
+  set(${variable} "${all}" PARENT_SCOPE)
+endfunction()
+
+read_page(markup page.html)
+read_page(style page.css)
+read_page(script words.js packets.js list.js ladder.js plots.js main.js)
+configure_file(output/page_text.hpp.in page_text.hpp @ONLY)
+
+add_library(check STATIC
+  checker.cpp
+  connection.cpp
+  diagnosis.cpp
+  input/capture_reader.cpp
+  input/unwrap.cpp
+  iwarp/conversation.cpp
+  iwarp/fpdu_finder.cpp
+  iwarp/messages.cpp
+  iwarp/reassembly.cpp
+  iwarp/tcp.cpp
+  iwarp/tracker.cpp
+  lane.cpp
+  ledger.cpp
+  output/json.cpp
+  output/page.cpp
+  output/summary.cpp
+  roce/decode.cpp
+  roce/directory.cpp
+  roce/handshakes.cpp
+  roce/requests.cpp
+  roce/responses.cpp
+  roce/tracker.cpp
+  words.cpp)
+target_include_directories(check PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(check PUBLIC rocev2 ddp PRIVATE PkgConfig::pcap nlohmann_json::nlohmann_json)

@@ -1,0 +1,151 @@
+#include "tools/check/checker.hpp"
+
+#include <fmt/format.h>
+
+#include <unordered_set>
+
+#include "stack/base/error.hpp"
+#include "tools/check/connection.hpp"
+#include "tools/check/iwarp/tracker.hpp"
+#include "tools/check/roce/tracker.hpp"
+
+namespace softrnic::check {
+namespace {
+
+constexpr uint64_t kFramesBetweenProgress = 4096;
+
+struct Selection {
+  std::vector<bool> lanes;
+  std::unordered_set<uint64_t> early_frames;
+};
+
+/// One reading of the capture, which is number `index` of `passes`.
+struct Pass {
+  int index = 0;
+  int passes = 1;
+  std::optional<Selection> selection;
+
+  bool is_last() const { return index + 1 == passes; }
+};
+
+std::vector<std::string> describe_unchecked(const Unchecked& unchecked) {
+  std::vector<std::string> warnings;
+  const auto warn = [&](uint64_t count, std::string_view noun, std::string_view rest) {
+    if (count != 0) warnings.push_back(fmt::format("{} {}", plural(count, noun), rest));
+  };
+  warn(unchecked.icrcs, "ICRC",
+       "could not be checked: the packets are cut short by a snap length, or have IP options");
+  warn(unchecked.mpa_crcs, "MPA CRC", "could not be checked: the capture lacks part of the FPDUs");
+  warn(unchecked.frames, "packet",
+       "could not be checked: a snap length cuts off their headers; capture 128 bytes or more");
+  warn(unchecked.stream_bytes, "byte",
+       "of iWARP streams could not be checked: the capture does not show where their FPDUs begin");
+  warn(unchecked.opcodes, "packet",
+       "had only the ICRC checked: the opcodes are RD's or a vendor's");
+  warn(unchecked.untracked, "packet",
+       fmt::format("could not be followed: the limit is {} connections", kMostConnections));
+  warn(unchecked.holes, "hole",
+       fmt::format("in TCP streams could not be waited for: the limit is {} MiB of reassembly",
+                   kMostReassemblyBytes >> 20));
+  return warnings;
+}
+
+Report run(const Source& source, const Options& options, const Pass& pass) {
+  CaptureReader reader(source);
+  const bool copying = pass.is_last() && !options.copy_path.empty();
+  if (copying) reader.start_copy(options.copy_path);
+  Report report{source.name()};
+  report.ledger =
+      std::make_unique<Ledger>(pass.selection ? std::optional(pass.selection->lanes) : std::nullopt,
+                               pass.is_last() && options.keep_trace);
+  Ledger& ledger = *report.ledger;
+  RoceTracker roce(ledger);
+  IwarpTracker iwarp(ledger);
+  const std::optional<uint64_t> size = source.size();
+
+  while (const std::optional<Frame> frame = reader.next()) {
+    const Stamp stamp = frame->stamp;
+    report.frames = stamp.frame;
+    report.duration = std::max(report.duration, stamp.time);
+    const Cargo cargo = unwrap(reader.link_type(), frame->bytes, options.udp_port);
+    if (cargo.kind == Cargo::Kind::kTcp) {
+      iwarp.take(cargo, stamp);
+    } else if (cargo.kind == Cargo::Kind::kCutShort) {
+      ++ledger.unchecked.frames;
+    } else if (cargo.kind != Cargo::Kind::kOther) {
+      roce.take(cargo, stamp);
+    }
+    if (copying && (ledger.selected_frame == stamp.frame ||
+                    (pass.selection && pass.selection->early_frames.contains(stamp.frame)))) {
+      reader.copy_frame();
+    }
+    if (stamp.frame % kFramesBetweenProgress == 0 && options.progress) {
+      const double part = size ? double(reader.position()) / double(*size) : 0;
+      options.progress(stamp.frame,
+                       size ? std::optional((pass.index + part) / pass.passes) : std::nullopt);
+    }
+  }
+  roce.finish();
+  iwarp.finish();
+  if (copying) reader.finish_copy();
+
+  std::ranges::stable_sort(ledger.findings, {}, [](const Finding& one) { return one.stamp.frame; });
+  // An FPDU that has waited for a hole to be filled is found after later frames.
+  if (ledger.trace && !std::ranges::is_sorted(ledger.trace->rows, {}, &Row::frame)) {
+    std::ranges::stable_sort(ledger.trace->rows, {}, &Row::frame);
+  }
+  report.warnings = describe_unchecked(ledger.unchecked);
+  if (!reader.damage().empty()) report.warnings.insert(report.warnings.begin(), reader.damage());
+  if (ledger.lanes.empty() && ledger.roce_packets == 0) {
+    report.warnings.push_back(
+        fmt::format("there is no iWARP, and no RoCE on UDP port {}; --udp-port names another",
+                    options.udp_port));
+  }
+  return report;
+}
+
+bool matches(const Options& options, size_t number, const Lane& lane) {
+  const auto has = [](const auto& list, auto value) {
+    return std::ranges::find(list, value) != list.end();
+  };
+  return (options.qps.empty() && options.connections.empty()) || has(options.connections, number) ||
+         has(options.qps, lane.source.qp) || has(options.qps, lane.destination.qp);
+}
+
+Selection select(const Report& report, const Options& options) {
+  Selection selection{std::vector<bool>(report.ledger->lanes.size())};
+  size_t number = 0;
+  bool any = false;
+  for (const Lane* const lane : first_lanes(*report.ledger)) {
+    if (!matches(options, ++number, *lane)) continue;
+    any = selection.lanes[lane->index] = true;
+    if (lane->opposite != nullptr) selection.lanes[lane->opposite->index] = true;
+    selection.early_frames.insert(lane->early_frames.begin(), lane->early_frames.end());
+  }
+  if (!any) {
+    refuse(ENOENT, "no connection matches; {} has {}, which check lists when run without a filter",
+           report.name, plural(number, "connection"));
+  }
+  return selection;
+}
+
+}  // namespace
+
+uint64_t Report::count(Level level) const {
+  uint64_t sum = 0;
+  for (const Topic topic : kTopics)
+    sum += level_of(topic) == level ? ledger->counts[size_t(topic)] : 0;
+  return sum;
+}
+
+// Which connection a packet belongs to may only show later, so a filter takes a second reading.
+Report check_capture(Source& source, const Options& options) {
+  if (options.qps.empty() && options.connections.empty() && options.copy_path.empty()) {
+    return run(source, options, {});
+  }
+  source.make_rereadable();
+  Selection selection = select(run(source, options, {0, 2}), options);
+  return run(source, options, {1, 2, std::move(selection)});
+}
+
+}  // namespace softrnic::check

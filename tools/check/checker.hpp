@@ -1,0 +1,39 @@
+// Runs a whole capture through the trackers of both transports.
+#pragma once
+
+#include <functional>
+
+#include "rocev2/packet.hpp"
+#include "tools/check/input/capture_reader.hpp"
+#include "tools/check/ledger.hpp"
+
+namespace softrnic::check {
+
+struct Options {
+  uint16_t udp_port = roce::kUdpPort;
+  /// A connection is reported if either list names it, or if both are empty.
+  std::vector<uint32_t> qps;
+  std::vector<size_t> connections;
+  /// Where to write the frames of those connections, if anywhere.
+  std::string copy_path;
+  /// Keep a row for each packet, which the page needs.
+  bool keep_trace = false;
+  /// Called every few thousand frames, with the part of the work that is done if that is known.
+  std::function<void(uint64_t frames, std::optional<double> part)> progress;
+};
+
+struct Report {
+  std::string name;
+  uint64_t frames = 0;
+  Duration duration{};
+  /// On the heap, since findings and lanes point into it.
+  std::unique_ptr<Ledger> ledger;
+  std::vector<std::string> warnings;
+
+  uint64_t count(Level level) const;
+};
+
+/// Throws if the source is no capture, or if the filter matches nothing.
+Report check_capture(Source& source, const Options& options);
+
+}  // namespace softrnic::check

@@ -1,0 +1,57 @@
+// Percentiles of any number of durations, in bounded memory.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <boost/container/flat_map.hpp>
+#include <cmath>
+
+#include "stack/base/time.hpp"
+
+namespace softrnic::check {
+
+/// Keeps the six leading bits of each value, so a percentile is within 2% of the true one.
+class Histogram {
+ public:
+  void add(Duration value) {
+    if (value < Duration::zero()) return;  // The capture's clock was set back.
+    const auto ticks = uint64_t(value.count());
+    const auto shift = unsigned(std::max(int(std::bit_width(ticks)) - kBits, 0));
+    ++buckets_[Duration((ticks >> shift << shift) + (uint64_t{1} << shift) / 2)];
+    ++samples_;
+    least_ = std::min(least_, value);
+    most_ = std::max(most_, value);
+  }
+
+  void add(const Histogram& other) {
+    for (const auto& [middle, count] : other.buckets_) buckets_[middle] += count;
+    samples_ += other.samples_;
+    least_ = std::min(least_, other.least_);
+    most_ = std::max(most_, other.most_);
+  }
+
+  uint64_t samples() const { return samples_; }
+  Duration least() const { return least_; }
+  Duration most() const { return most_; }
+
+  /// By nearest rank.
+  Duration percentile(double percent) const {
+    const auto rank = uint64_t(std::ceil(double(samples_) * percent / 100));
+    uint64_t below = 0;
+    for (const auto& [middle, count] : buckets_) {
+      below += count;
+      if (below >= rank && rank != samples_) return std::clamp(middle, least_, most_);
+    }
+    return most_;
+  }
+
+ private:
+  static constexpr int kBits = 6;
+
+  boost::container::flat_map<Duration, uint64_t> buckets_;
+  uint64_t samples_ = 0;
+  Duration least_ = Duration::max();
+  Duration most_{};
+};
+
+}  // namespace softrnic::check

@@ -1,0 +1,36 @@
+// A frame of a capture, whose tail a snap length may have cut off.
+#pragma once
+
+#include "stack/base/bytes.hpp"
+#include "stack/base/time.hpp"
+
+namespace softrnic::check {
+
+/// Where in the capture something happened.
+struct Stamp {
+  /// From 1.
+  uint64_t frame = 0;
+  /// Since the first frame.
+  Duration time{};
+};
+
+/// `size` bytes of the wire, of which the capture has kept the front.
+struct Slice {
+  Bytes kept;
+  size_t size = 0;
+
+  bool whole() const { return kept.size() == size; }
+  Slice first(size_t count) const {
+    return {kept.first(std::min(count, kept.size())), std::min(count, size)};
+  }
+  Slice after(size_t count) const {
+    return {kept.subspan(std::min(count, kept.size())), size - std::min(count, size)};
+  }
+};
+
+struct Frame {
+  Stamp stamp;
+  Slice bytes;
+};
+
+}  // namespace softrnic::check

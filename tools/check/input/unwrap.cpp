@@ -1,0 +1,219 @@
+#include "tools/check/input/unwrap.hpp"
+
+#include <netinet/in.h>
+
+#include <bit>
+#include <utility>
+
+#include "stack/net/frame.hpp"
+
+namespace softrnic::check {
+namespace {
+
+enum Type : uint16_t {
+  kIpv4 = 0x0800,
+  kEthernet = 0x6558,
+  kVlan = 0x8100,
+  kIpv6 = 0x86dd,
+  kServiceVlan = 0x88a8,
+  kErspan = 0x88be,
+  kRoceV1 = 0x8915,
+  kOldServiceVlan = 0x9100,
+  kErspan3 = 0x22eb,
+  /// No EtherType: there is nothing further in.
+  kEnd = 0,
+};
+
+constexpr uint16_t kVxlanPort = 4789;
+constexpr uint16_t kLinuxVxlanPort = 8472;
+constexpr uint16_t kMoreFragments = 0x2000;
+constexpr uint16_t kFragmentOffset = 0x1fff;
+constexpr int kMostLayers = 16;
+
+/// Each layer takes its header off the front, and returns the type of what follows.
+class Unwrapper {
+ public:
+  Unwrapper(Cargo& cargo, uint16_t roce_port) : cargo_(cargo), roce_port_(roce_port) {}
+
+  void run(LinkType link) {
+    Type type = link_header(link);
+    for (int layer = 0; layer < kMostLayers && type != kEnd; ++layer) type = header(type);
+  }
+
+ private:
+  Type link_header(LinkType link) {
+    switch (link) {
+      case LinkType::kEthernet:
+        return kEthernet;
+      case LinkType::kCooked:
+        return typed_header(16, 14);
+      case LinkType::kCooked2:
+        return typed_header(20, 0);
+      case LinkType::kRawIp:
+        return !has(1) ? kEnd : cargo_.bytes.kept[0] >> 4 == 6 ? kIpv6 : kIpv4;
+    }
+    return kEnd;
+  }
+
+  Type header(Type type) {
+    switch (type) {
+      case kEthernet:
+        return typed_header(net::kEthernetHeaderSize, 12);
+      case kVlan:
+      case kServiceVlan:
+      case kOldServiceVlan:
+        return typed_header(4, 2);
+      case kIpv4:
+        return ipv4();
+      case kIpv6:
+        return ipv6();
+      case kRoceV1:
+        return grh();
+      case kErspan:
+        return skip(8, kEthernet);
+      case kErspan3:  // Its last bit announces a further header.
+        return has(12) ? skip((cargo_.bytes.kept[11] & 1) != 0 ? 20 : 12, kEthernet) : kEnd;
+      default:
+        return kEnd;
+    }
+  }
+
+  Type typed_header(size_t size, size_t type_offset) {
+    return has(size) ? Type(Reader(take(size).subspan(type_offset)).u16()) : kEnd;
+  }
+
+  Type ipv4() {
+    if (!has(net::kIpv4HeaderSize)) return kEnd;
+    Reader in(cargo_.bytes.kept);
+    const uint8_t first = in.u8();
+    const size_t header_size = (first & 0xfU) * 4;
+    cargo_.flow.traffic_class = in.u8();
+    const size_t length = in.u16();
+    cargo_.ip_id = in.u16();
+    cargo_.ip_flags = in.u16();
+    in.u8();
+    const uint8_t protocol = in.u8();
+    in.u16();
+    cargo_.flow.source = net::IpAddress(in.take(4));
+    cargo_.flow.destination = net::IpAddress(in.take(4));
+    cargo_.has_options = header_size > net::kIpv4HeaderSize;
+    if (first >> 4 != 4 || header_size < net::kIpv4HeaderSize) return kEnd;
+    if ((cargo_.ip_flags & kFragmentOffset) != 0) return kEnd;
+    set_length(length);
+    return skip(header_size, kIpv4) == kEnd ? kEnd : transport(protocol);
+  }
+
+  Type ipv6() {
+    if (!has(net::kIpv6HeaderSize)) return kEnd;
+    uint8_t next = ipv6_header();
+    while (next == IPPROTO_HOPOPTS || next == IPPROTO_ROUTING || next == IPPROTO_DSTOPTS ||
+           next == IPPROTO_FRAGMENT) {
+      if (!has(8)) return kEnd;
+      Reader in(cargo_.bytes.kept);
+      const bool fragment = std::exchange(next, in.u8()) == IPPROTO_FRAGMENT;
+      const size_t size = (in.u8() + 1U) * 8;
+      if (fragment) {
+        const uint16_t place = in.u16();
+        if (place >> 3 != 0) return kEnd;
+        if ((place & 1) != 0) cargo_.ip_flags = kMoreFragments;
+      }
+      cargo_.has_options = true;
+      cargo_.bytes = cargo_.bytes.after(size);
+    }
+    return transport(next);
+  }
+
+  /// The GRH has the same layout.
+  uint8_t ipv6_header() {
+    Reader in(take(net::kIpv6HeaderSize));
+    cargo_.flow.traffic_class = uint8_t(in.u32() >> 20);
+    set_length(in.u16());
+    const uint8_t next = in.u8();
+    in.u8();
+    cargo_.flow.source = net::IpAddress(in.take(16));
+    cargo_.flow.destination = net::IpAddress(in.take(16));
+    cargo_.ip_id = cargo_.ip_flags = 0;
+    cargo_.has_options = false;
+    return next;
+  }
+
+  Type grh() {
+    if (!has(net::kIpv6HeaderSize)) return kEnd;
+    cargo_.grh = cargo_.bytes.kept.first(net::kIpv6HeaderSize);
+    ipv6_header();
+    return found(Cargo::Kind::kRoce);
+  }
+
+  Type transport(uint8_t protocol) {
+    if (protocol == IPPROTO_UDP) return udp();
+    if (protocol == IPPROTO_GRE) return gre();
+    return protocol == IPPROTO_TCP ? found(Cargo::Kind::kTcp) : kEnd;
+  }
+
+  Type udp() {
+    if (!has(net::kUdpHeaderSize)) return kEnd;
+    Reader in(take(net::kUdpHeaderSize));
+    cargo_.flow.source_port = in.u16();
+    const uint16_t port = cargo_.flow.destination_port = in.u16();
+    if (port != roce_port_) {
+      return port == kVxlanPort || port == kLinuxVxlanPort ? skip(8, kEthernet) : kEnd;
+    }
+    if ((cargo_.ip_flags & kMoreFragments) != 0) return found(Cargo::Kind::kRoceFragment);
+    const bool agreed = in.u16() == net::kUdpHeaderSize + cargo_.bytes.size;
+    return found(agreed ? Cargo::Kind::kRoce : Cargo::Kind::kRoceBadLength);
+  }
+
+  Type gre() {
+    constexpr unsigned kChecksum = 0x8000;
+    constexpr unsigned kKey = 0x2000;
+    constexpr unsigned kSequence = 0x1000;
+    if (!has(4)) return kEnd;
+    Reader in(take(4));
+    const unsigned flags = in.u16();
+    const auto type = Type(in.u16());
+    // ERSPAN type I differs from type II in having neither a sequence number nor a header.
+    const bool bare = type == kErspan && (flags & kSequence) == 0;
+    return skip(4 * size_t(std::popcount(flags & (kChecksum | kKey | kSequence))),
+                bare ? kEthernet : type);
+  }
+
+  /// A length beyond the frame's means that a mirror has truncated it. Segmentation offload
+  /// leaves the field 0 in a packet too long for it.
+  void set_length(size_t length) {
+    if (length != 0) cargo_.bytes = {cargo_.bytes.first(length).kept, length};
+  }
+
+  bool has(size_t size) {
+    if (cargo_.bytes.kept.size() >= size) return true;
+    if (cargo_.bytes.size >= size) cargo_.kind = Cargo::Kind::kCutShort;
+    return false;
+  }
+
+  Bytes take(size_t size) {
+    return std::exchange(cargo_.bytes, cargo_.bytes.after(size)).kept.first(size);
+  }
+
+  Type skip(size_t size, Type next) {
+    if (!has(size)) return kEnd;
+    take(size);
+    return next;
+  }
+
+  Type found(Cargo::Kind kind) {
+    cargo_.kind = kind;
+    return kEnd;
+  }
+
+  Cargo& cargo_;
+  uint16_t roce_port_;
+};
+
+}  // namespace
+
+Cargo unwrap(LinkType link, Slice frame, uint16_t roce_port) {
+  Cargo cargo{.bytes = frame};
+  Unwrapper(cargo, roce_port).run(link);
+  return cargo;
+}
+
+}  // namespace softrnic::check

@@ -1,0 +1,117 @@
+// One TCP connection that carries iWARP, or may yet turn out to.
+#pragma once
+
+#include "mpa/startup.hpp"
+#include "tools/check/input/unwrap.hpp"
+#include "tools/check/iwarp/messages.hpp"
+#include "tools/check/iwarp/reassembly.hpp"
+
+namespace softrnic::check {
+
+/// What all conversations of a capture have in common.
+struct IwarpContext {
+  Ledger& ledger;
+  size_t buffered = 0;
+  size_t outstanding = 0;
+};
+
+struct TcpSegment {
+  const Cargo& cargo;
+  const net::tcp::Header& header;
+  Slice payload;
+  Stamp stamp;
+};
+
+/// Whether the bytes begin as an MPA Request or Reply does.
+bool looks_like_startup(Bytes bytes);
+
+class Conversation {
+ public:
+  /// `first` is also to be given to `take`.
+  Conversation(IwarpContext& context, const TcpSegment& first);
+
+  void take(const TcpSegment& segment);
+  void finish();
+
+  bool is_iwarp() const { return forth_.lane != nullptr; }
+  /// It has shown itself to be something else, at least for now.
+  bool is_foreign() const { return foreign_; }
+  /// Whether a SYN opens another connection between the same ports.
+  bool is_superseded_by(const TcpSegment& syn) const;
+  /// If `reply` answers this foreign connection's first bytes, they were a damaged Request.
+  std::optional<Stamp> request_answered_by(const TcpSegment& reply) const;
+  void report_damaged_request(Stamp stamp);
+
+ private:
+  /// One direction. tcp.cpp has what concerns TCP, and conversation.cpp the rest.
+  struct Stream final : Reassembly::Listener, FpduFinder::Listener {
+    Stream(Conversation& conversation, const Endpoint& from, Stream& opposite);
+
+    void on_bytes(Slice bytes, Stamp stamp) override;
+    void on_hole(uint64_t size, Reassembly::Hole why, Stamp stamp) override;
+    void on_fpdu(const SeenFpdu& fpdu) override;
+    void on_skipped(uint64_t size) override;
+
+    /// Returns what follows the start-up frame.
+    Slice read_startup(Slice bytes, Stamp stamp);
+    void end_startup();
+
+    // These return the flags for the page's row.
+    unsigned on_data(const TcpSegment& segment, int64_t begin);
+    unsigned on_resent(const TcpSegment& segment, int64_t begin, bool fills_hole);
+    void on_acknowledgment(const TcpSegment& segment);
+    void watch_window(const TcpSegment& segment);
+    void add_row(Stamp stamp, std::string_view label, Row row);
+
+    Conversation& owner;
+    Ledger& ledger;
+    Stream& peer;
+    Endpoint source;
+    Lane* lane = nullptr;
+    uint64_t early_packets = 0;
+    Reassembly reassembly;
+    FpduFinder finder;
+    std::unique_ptr<Messages> messages;
+
+    bool in_startup = false;
+    std::vector<uint8_t> startup_bytes;
+    std::optional<mpa::StartupFrame> startup;
+    /// Where the finder's first byte is in the stream.
+    int64_t framed_from = 0;
+    uint64_t skipped = 0;
+    bool sent_fpdu = false;
+
+    bool sent_fin = false;
+    int64_t latest_begin = -1;
+    uint16_t latest_ip_id = 0;
+    Duration latest_time{};
+    /// When the retransmission timer was last restarted.
+    Duration timer_start{};
+    unsigned duplicate_acks = 0;
+    /// Retransmissions below this offset belong to a recovery that has been reported.
+    int64_t recovery_end = 0;
+    std::optional<Duration> window_closed;
+  };
+
+  /// Opens the lanes. Returns false if the ledger is full.
+  bool recognise();
+  void on_startup(Stream& stream, const mpa::StartupFrame& frame, Stamp stamp);
+  void check_negotiation(Lane& lane, const mpa::StartupFrame& request,
+                         const mpa::StartupFrame& reply, Stamp stamp);
+  void trace_tcp(Stream& stream, const TcpSegment& segment, int64_t begin, unsigned flags);
+
+  IwarpContext& context_;
+  Ledger& ledger_;
+  Stream forth_;
+  Stream back_;
+  Stamp first_;
+  std::vector<uint64_t> early_frames_;
+  bool foreign_ = false;
+  /// The frame that made it foreign.
+  Stamp foreign_stamp_;
+  bool rejected_ = false;
+  /// The latest frame that has a row on the page.
+  uint64_t traced_frame_ = 0;
+};
+
+}  // namespace softrnic::check

@@ -1,0 +1,97 @@
+// Finds the FPDUs of a stream that may have holes, or whose beginning is not in the capture.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "mpa/fpdu.hpp"
+#include "tools/check/input/frame.hpp"
+#include "tools/check/limits.hpp"
+
+namespace softrnic::check {
+
+struct SeenFpdu {
+  /// The frames with its first byte and its last.
+  Stamp begin;
+  Stamp end;
+  /// Since the finder's first byte.
+  uint64_t position = 0;
+  size_t wire_size = 0;
+  Slice ulpdu;
+  mpa::FpduFault fault = mpa::FpduFault::kNone;
+  bool crc_unchecked = false;
+  bool nonzero_pad = false;
+};
+
+/// Whether an FPDU could begin here, going by its length and its DDP and RDMAP headers.
+bool looks_like_fpdu(Bytes bytes);
+
+/// It either is locked, and goes from each length field to the next, or hunts for a place that
+/// looks like an FPDU and is borne out by its CRC or by what follows it.
+class FpduFinder {
+ public:
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void on_fpdu(const SeenFpdu& fpdu) = 0;
+    /// Bytes have gone by in which there may have been FPDUs.
+    virtual void on_skipped(uint64_t size) = 0;
+  };
+
+  FpduFinder(Listener& listener, size_t& buffered) : listener_(listener), share_(buffered) {}
+
+  /// The first byte to come begins an FPDU. Returns false if bytes have come already.
+  bool lock(mpa::Framing framing);
+  /// A hole is a slice of which nothing is kept.
+  void feed(Slice bytes, Stamp stamp);
+  void finish();
+
+  /// The beginning of an FPDU that is not whole yet.
+  std::optional<Stamp> unfinished() const;
+
+ private:
+  enum class Verdict : uint8_t { kNo, kYes, kTooSoon };
+
+  struct Mark {
+    size_t end = 0;
+    Stamp stamp;
+  };
+
+  mpa::Framing framing() const { return {crc_.value_or(false), markers_}; }
+  size_t length_offset(uint64_t position) const { return markers_ && position % 512 == 0 ? 4 : 0; }
+  /// Nothing until the length field is among the bytes.
+  std::optional<size_t> wire_size(Bytes front, uint64_t position) const;
+
+  /// Returns what is left when the lock is lost.
+  Slice walk(Slice bytes, Stamp stamp);
+  void emit(Slice wire, Stamp begin, Stamp end);
+  void keep(Bytes bytes, Stamp stamp);
+  /// `missing` bytes follow the buffer. With `last`, no more will be added to it.
+  void hunt(size_t missing, bool last);
+  Verdict judge(size_t offset, size_t missing);
+  void discard(size_t size);
+  void clear_buffer();
+
+  Listener& listener_;
+  Share share_;
+  std::optional<bool> crc_;
+  bool markers_ = false;
+  bool locked_ = false;
+  /// Until this position a fault may come from markers that we do not know of.
+  uint64_t on_trial_until_ = 0;
+  bool saw_startup_ = false;
+  /// The buffer begins where a faulty FPDU has ended.
+  bool after_fault_ = false;
+
+  /// Locked: the front of the current FPDU. Hunting: all from the first place not ruled out.
+  std::vector<uint8_t> buffer_;
+  uint64_t position_ = 0;
+  /// The bytes of the current FPDU that have gone by, kept or not.
+  size_t passed_ = 0;
+  Stamp begin_;
+  std::vector<Mark> marks_;
+  /// The bytes that hunting may still compute CRCs over, which keeps its cost linear.
+  size_t credit_ = 0;
+};
+
+}  // namespace softrnic::check

@@ -1,0 +1,175 @@
+// The part of Conversation that follows TCP: its ACKs, retransmissions and windows.
+
+#include "tools/check/iwarp/conversation.hpp"
+
+namespace softrnic::check {
+namespace {
+
+using namespace net::tcp;
+
+constexpr size_t kMostEarlyFrames = 128;
+/// A second sighting within this time is a copy, and a hole that is filled within it was no loss.
+constexpr Duration kInstant = 1ms;
+constexpr Duration kLeastTimeout = 100ms;
+constexpr unsigned kFastRetransmitAcks = 3;
+
+}  // namespace
+
+bool Conversation::is_superseded_by(const TcpSegment& syn) const {
+  return forth_.source.port != syn.header.source_port ||
+         forth_.reassembly.locate(syn.header.sequence + 1) != 0;
+}
+
+void Conversation::take(const TcpSegment& segment) {
+  const Header& header = segment.header;
+  const Stamp stamp = segment.stamp;
+  const bool forth = header.source_port == forth_.source.port &&
+                     segment.cargo.flow.source == forth_.source.address;
+  Stream& stream = forth ? forth_ : back_;
+  const Sequence first_byte = header.sequence + (header.has(kSyn) ? 1 : 0);
+  if (!stream.reassembly.started()) stream.reassembly.start(first_byte);
+  if (header.has(kAck) && !header.has(kRst)) stream.peer.on_acknowledgment(segment);
+  const int64_t begin = stream.reassembly.locate(first_byte);
+  unsigned flags = 0;
+  if (segment.payload.size != 0 && !header.has(kRst)) flags = stream.on_data(segment, begin);
+  stream.sent_fin = stream.sent_fin || header.has(kFin);
+
+  if (!is_iwarp()) {
+    ++stream.early_packets;
+    if (early_frames_.size() < kMostEarlyFrames) early_frames_.push_back(stamp.frame);
+    return;
+  }
+  Lane& lane = *stream.lane;
+  ledger_.see(lane, stamp);
+  if ((segment.cargo.flow.traffic_class & 3) == 3) {
+    ledger_.count(Topic::kEcnMark, &lane, stamp);
+    flags |= Row::kCongested;
+  }
+  if (!header.has(kRst)) {
+    stream.watch_window(segment);
+  } else if (!lane.has(Topic::kReset)) {
+    ledger_.note(Topic::kReset, &lane, stamp, "{} resets the connection", lane.source.to_string());
+  }
+  if (traced_frame_ != stamp.frame && ledger_.traces(&lane))
+    trace_tcp(stream, segment, begin, flags);
+}
+
+void Conversation::trace_tcp(Stream& stream, const TcpSegment& segment, int64_t begin,
+                             unsigned flags) {
+  const Header& header = segment.header;
+  Row row{.sequence = uint32_t(begin),
+          .size = uint16_t(std::min<size_t>(segment.payload.size, UINT16_MAX))};
+  std::string_view label = "TCP data";
+  if (header.has(kRst)) {
+    label = "TCP RST";
+    flags |= Row::kRefusal;
+  } else if (segment.payload.size != 0) {
+    flags |= Row::kHasSequence;
+  } else if (header.has(kSyn | kFin)) {
+    label = header.has(kSyn) ? "TCP SYN" : "TCP FIN";
+  } else {
+    label = header.window == 0 ? "TCP zero window" : "TCP ACK";
+    row.sequence = uint32_t(stream.peer.reassembly.locate(header.acknowledgment));
+    flags |= Row::kHasSequence | Row::kResponse;
+  }
+  row.flags = uint16_t(flags);
+  stream.add_row(segment.stamp, label, row);
+}
+
+// The peer's segment, for this stream's bytes.
+void Conversation::Stream::on_acknowledgment(const TcpSegment& segment) {
+  if (!reassembly.started()) reassembly.start(segment.header.acknowledgment);
+  const int64_t end = reassembly.locate(segment.header.acknowledgment);
+  if (end <= reassembly.acknowledged()) {
+    duplicate_acks += end < reassembly.highest() && segment.payload.size == 0;
+    return;
+  }
+  duplicate_acks = 0;
+  timer_start = segment.stamp.time;
+  reassembly.acknowledge(end, segment.stamp);
+  if (messages) messages->on_acknowledged(end, segment.stamp);
+}
+
+unsigned Conversation::Stream::on_data(const TcpSegment& segment, int64_t begin) {
+  using enum Reassembly::Arrival;
+  const Reassembly::Arrival arrival = reassembly.classify(begin, segment.payload.size);
+  const Duration now = segment.stamp.time;
+  unsigned flags = 0;
+  if (arrival == kNew && reassembly.acknowledged() >= reassembly.highest()) timer_start = now;
+  if (lane != nullptr && (arrival == kRepeat || arrival == kFillsHole)) {
+    flags = on_resent(segment, begin, arrival == kFillsHole);
+  }
+  latest_begin = begin;
+  latest_ip_id = segment.cargo.ip_id;
+  latest_time = now;
+  if (flags != 0)
+    add_row(segment.stamp, "TCP data",
+            {.sequence = uint32_t(begin), .flags = uint16_t(flags | Row::kHasSequence)});
+  reassembly.add(begin, segment.payload, segment.stamp);
+  return flags;
+}
+
+unsigned Conversation::Stream::on_resent(const TcpSegment& segment, int64_t begin,
+                                         bool fills_hole) {
+  const Stamp stamp = segment.stamp;
+  if (begin == latest_begin && segment.cargo.ip_id == latest_ip_id &&
+      stamp.time - latest_time < kInstant) {
+    ledger.count(Topic::kDuplicate, lane, stamp);
+    return Row::kCopy;
+  }
+  const Stamp noticed = reassembly.waiting_since().value_or(stamp);
+  if (fills_hole && begin >= recovery_end && duplicate_acks < kFastRetransmitAcks &&
+      stamp.time - noticed.time < kInstant) {
+    ledger.note(Topic::kReordering, lane, stamp, "the bytes from offset {} come after later ones",
+                begin);
+    return Row::kLate;
+  }
+
+  const Duration silence = stamp.time - std::exchange(timer_start, stamp.time);
+  const bool new_loss = reassembly.acknowledged() >= recovery_end || recovery_end == 0;
+  const std::string_view place = fills_hole ? "it was lost before the capture point"
+                                            : "it was lost after the capture point, or its ACK was";
+  if (silence >= kLeastTimeout) {
+    ledger.note(Topic::kTimeout, lane, stamp, "TCP sends offset {} again after {} of silence: {}",
+                begin, time_in_words(silence), place);
+    lane->stall(Topic::kTimeout, silence);
+  } else if (new_loss) {
+    ledger.note(Topic::kLoss, lane, stamp, "TCP sends offset {} again: {}", begin, place);
+    lane->stall(Topic::kLoss, silence);
+  }
+  if (new_loss) recovery_end = reassembly.highest();
+  ledger.count(Topic::kRetransmission, lane, stamp);
+  return Row::kResent;
+}
+
+void Conversation::Stream::on_hole(uint64_t size, Reassembly::Hole why, Stamp stamp) {
+  if (lane != nullptr && why == Reassembly::Hole::kAcknowledged) {
+    ledger.note(Topic::kCaptureGap, lane, stamp,
+                "the capture missed {} of the stream: the receiver has acknowledged them",
+                plural(size, "byte"));
+  } else if (lane != nullptr) {
+    ledger.note(Topic::kUnexplainedGap, lane, stamp,
+                "the capture lacks {} of the stream, and has no ACK to tell whether they arrived",
+                plural(size, "byte"));
+    ledger.unchecked.holes += lane->selected && why == Reassembly::Hole::kOutOfRoom;
+  }
+  if (in_startup) {
+    framed_from = int64_t(startup_bytes.size());
+    end_startup();
+  }
+  if (!owner.foreign_) finder.feed({{}, size}, stamp);
+}
+
+void Conversation::Stream::watch_window(const TcpSegment& segment) {
+  const Stamp stamp = segment.stamp;
+  if (segment.header.window == 0 && !window_closed && !segment.header.has(kSyn | kFin)) {
+    window_closed = stamp.time;
+    ledger.note(Topic::kZeroWindow, lane, stamp, "{} has no room for more bytes",
+                source.to_string());
+  } else if (segment.header.window != 0 && window_closed) {
+    peer.lane->stall(Topic::kZeroWindow, stamp.time - *window_closed);
+    window_closed.reset();
+  }
+}
+
+}  // namespace softrnic::check

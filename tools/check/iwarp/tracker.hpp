@@ -1,0 +1,38 @@
+// Picks the iWARP connections out of a capture's TCP traffic, whatever their ports.
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "tools/check/iwarp/conversation.hpp"
+
+namespace softrnic::check {
+
+class IwarpTracker {
+ public:
+  explicit IwarpTracker(Ledger& ledger) : context_{ledger} {}
+
+  void take(const Cargo& cargo, Stamp stamp);
+  void finish();
+
+ private:
+  using End = std::pair<uint16_t, net::IpAddress>;
+  /// The lower end is first.
+  using Key = std::pair<End, End>;
+
+  struct Entry {
+    std::unique_ptr<Conversation> conversation;
+    /// Its place among the candidates, until it is known to be iWARP.
+    std::optional<std::list<Key>::iterator> candidate;
+  };
+
+  Entry& begin(const Key& key, const TcpSegment& segment);
+  void end(const Key& key);
+
+  IwarpContext context_;
+  std::map<Key, Entry> entries_;
+  /// The oldest is first.
+  std::list<Key> candidates_;
+};
+
+}  // namespace softrnic::check

@@ -1,0 +1,109 @@
+// What is known of one direction of a connection, on either transport.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stack/net/address.hpp"
+#include "tools/check/histogram.hpp"
+#include "tools/check/input/frame.hpp"
+#include "tools/check/topic.hpp"
+#include "tools/check/words.hpp"
+
+namespace softrnic::check {
+
+enum class Transport : uint8_t { kRoceV2, kRoceV1, kIwarp };
+
+/// What shows that two lanes are one connection.
+enum class Pairing : uint8_t {
+  kNone,
+  kCm,
+  kPsn,
+  /// Other QPs between the same hosts would fit too.
+  kGuess,
+  /// TCP's ports, or the QP numbers of datagrams.
+  kAddress,
+};
+
+enum class Work : uint8_t { kSend, kWrite, kRead, kAtomic };
+inline constexpr auto kWorkNames =
+    std::to_array<std::string_view>({"send", "write", "read", "atomic"});
+
+struct Endpoint {
+  net::IpAddress address;
+  std::optional<uint32_t> qp;
+  /// TCP's, or rdma_cm's.
+  std::optional<uint16_t> port;
+
+  std::string to_string() const;
+};
+
+struct Tally {
+  uint64_t count = 0;
+  uint64_t first_frame = 0;
+  /// How often the sender was held up by it, and for how long.
+  uint64_t stalls = 0;
+  Seconds stalled{};
+  Seconds longest_stall{};
+
+  void add(const Tally& other);
+};
+
+using Tallies = boost::container::flat_map<Topic, Tally>;
+
+/// A sentence on what happened to a connection, and the frame that shows it.
+struct Diagnosis {
+  uint64_t frame = 0;
+  std::string text;
+};
+
+struct Lane {
+  /// In the order in which the capture shows them.
+  uint16_t index = 0;
+  /// False if a filter leaves it out.
+  bool selected = true;
+  Transport transport{};
+  std::string_view service;
+  Pairing pairing = Pairing::kNone;
+  Lane* opposite = nullptr;
+  Endpoint source;
+  Endpoint destination;
+
+  Stamp first;
+  Stamp last;
+  /// Frames that came before it was known to be RDMA, such as TCP's handshake.
+  std::vector<uint64_t> early_frames;
+  uint64_t packets = 0;
+  std::array<uint64_t, kWorkNames.size()> operations{};
+  /// Payload, each byte counted once, and the time over which it was asked for and sent.
+  uint64_t bytes = 0;
+  Duration busy_from = Duration::max();
+  Duration busy_until = Duration::min();
+  Histogram latency;
+  Tallies tallies;
+  /// The sum of the waits that RNR NAKs asked for.
+  Seconds rnr_asked{};
+
+  /// What its sender asked for when connecting.
+  std::string setup;
+  std::vector<uint8_t> private_data;
+  /// What ended or broke the connection. The rest of a diagnosis follows from the tallies.
+  std::optional<Diagnosis> failure;
+
+  void busy_at(Duration time) {
+    busy_from = std::min(busy_from, time);
+    busy_until = std::max(busy_until, time);
+  }
+  void carry(size_t size, Duration time) {
+    bytes += size;
+    busy_at(time);
+  }
+  void stall(Topic cause, Duration time);
+  void fail(uint64_t frame, std::string text);
+  bool has(Topic topic) const { return tallies.contains(topic); }
+};
+
+void join(Lane& one, Lane& other, Pairing pairing);
+
+}  // namespace softrnic::check

@@ -1,0 +1,40 @@
+// The bounds that keep a check's memory independent of the capture's length.
+#pragma once
+
+#include <cstddef>
+
+namespace softrnic::check {
+
+inline constexpr size_t kMostConnections = 16384;
+/// Findings beyond this many of one topic are only counted.
+inline constexpr size_t kMostListed = 1000;
+/// Requests that await their answer: in one direction of a connection, and in all.
+inline constexpr size_t kMostOutstanding = 16384;
+inline constexpr size_t kMostOutstandingInAll = 262144;
+/// TCP bytes that wait for a hole to be filled or for the rest of their FPDU, in all.
+inline constexpr size_t kMostReassemblyBytes = 48 << 20;
+/// TCP connections that have not yet shown whether they carry iWARP. The oldest is forgotten.
+inline constexpr size_t kMostCandidates = 8192;
+inline constexpr size_t kMostPageRows = 2'000'000;
+
+/// A part of one of the limits that all connections share. It is given back on destruction.
+class Share {
+ public:
+  explicit Share(size_t& total) : total_(total) {}
+  Share(const Share&) = delete;
+  Share& operator=(const Share&) = delete;
+  ~Share() { set(0); }
+
+  void set(size_t amount) {
+    total_ += amount - amount_;
+    amount_ = amount;
+  }
+  size_t amount() const { return amount_; }
+  size_t total() const { return total_; }
+
+ private:
+  size_t& total_;
+  size_t amount_ = 0;
+};
+
+}  // namespace softrnic::check

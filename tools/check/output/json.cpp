@@ -1,0 +1,191 @@
+#include "tools/check/output/json.hpp"
+
+#include <fmt/format.h>
+
+#include <boost/algorithm/string/replace.hpp>
+#include <nlohmann/json.hpp>
+
+#include "tools/check/connection.hpp"
+
+namespace softrnic::check {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename Count>
+Json events_json(Count count) {
+  Json events = Json::object();
+  for (const Topic topic : kTopics) {
+    if (level_of(topic) == Level::kEvent) events[std::string(name_of(topic))] = count(topic);
+  }
+  return events;
+}
+
+/// `lane` is what the end has sent.
+Json end_json(const Endpoint& end, const Lane* lane) {
+  const Lane unseen;
+  const Lane& sent = lane != nullptr ? *lane : unseen;
+  return {{"name", end.to_string()}, {"address", end.address.to_string()},
+          {"qp", or_null(end.qp)},   {"port", or_null(end.port)},
+          {"packets", sent.packets}, {"bytes", sent.bytes},
+          {"setup", sent.setup},     {"private_data", printable(sent.private_data)}};
+}
+
+Json latency_json(const Histogram& latency) {
+  if (latency.samples() == 0) return nullptr;
+  const auto micro = [](Duration time) { return double(time.count()) / 1000; };
+  return {{"samples", latency.samples()},         {"min", micro(latency.least())},
+          {"p50", micro(latency.percentile(50))}, {"p90", micro(latency.percentile(90))},
+          {"p99", micro(latency.percentile(99))}, {"max", micro(latency.most())}};
+}
+
+Json connection_json(const Connection& connection) {
+  constexpr auto kTransports = std::to_array<std::string_view>({"rocev2", "rocev1", "iwarp"});
+  constexpr auto kPairings =
+      std::to_array<std::string_view>({"none", "cm", "psn", "guess", "address"});
+  const Lane& forth = connection.forth;
+  Json operations;
+  for (size_t work = 0; work < kWorkNames.size(); ++work) {
+    operations[std::string(kWorkNames[work])] = connection.operations[work];
+  }
+  Json diagnoses = Json::array();
+  for (const Diagnosis& diagnosis : diagnose(connection)) {
+    diagnoses.push_back({{"frame", diagnosis.frame}, {"text", diagnosis.text}});
+  }
+  const Tally events = connection.tally(Level::kEvent);
+  return {{"id", connection.number},
+          {"transport", kTransports[size_t(forth.transport)]},
+          {"service", forth.service},
+          {"paired_by", kPairings[size_t(forth.pairing)]},
+          {"ends", {end_json(forth.source, &forth), end_json(forth.destination, connection.back)}},
+          {"first_frame", connection.first.frame},
+          {"last_frame", connection.last.frame},
+          {"packets", connection.packets},
+          {"operations", operations},
+          {"bytes", connection.bytes},
+          {"busy_seconds", connection.busy.count()},
+          {"goodput_bits_per_second", or_null(connection.goodput())},
+          {"latency_us", latency_json(connection.latency)},
+          {"stalls",
+           {{"count", events.stalls},
+            {"seconds", events.stalled.count()},
+            {"longest_seconds", events.longest_stall.count()}}},
+          {"events", events_json([&](Topic topic) { return connection.count(topic); })},
+          {"violations", connection.tally(Level::kViolation).count},
+          {"diagnosis", diagnoses}};
+}
+
+/// Writes one value at a time: as a whole, the document would take many times its size in memory.
+class Printer {
+ public:
+  Printer(FILE* out, JsonUse use) : out_(out), use_(use) {}
+
+  void field(std::string_view name, const Json& value) {
+    fmt::print(out_, "{}\"{}\": {}", std::exchange(separator_, ",\n "), name, text(value));
+  }
+
+  /// `produce` is given the function that adds an element.
+  template <typename Produce>
+  void array(std::string_view name, Produce produce) {
+    fmt::print(out_, "{}\"{}\": [", std::exchange(separator_, ",\n "), name);
+    std::string_view separator = "\n  ";
+    produce([&](const Json& value) {
+      fmt::print(out_, "{}{}", std::exchange(separator, ",\n  "), text(value));
+    });
+    fmt::print(out_, "]");
+  }
+
+  void close() { fmt::print(out_, "}}\n"); }
+
+ private:
+  std::string text(const Json& value) const {
+    const bool page = use_ == JsonUse::kPage;
+    std::string dumped = value.dump(-1, ' ', page, Json::error_handler_t::replace);
+    if (page) boost::replace_all(dumped, "<", "\\u003c");
+    return dumped;
+  }
+
+  FILE* out_;
+  JsonUse use_;
+  std::string_view separator_ = "{";
+};
+
+void write_findings(Printer& out, const Ledger& ledger, const std::vector<size_t>& numbers) {
+  struct List {
+    Level level;
+    const char* name;
+    const char* topic_field;
+  };
+  for (const List& list :
+       {List{Level::kViolation, "violations", "rule"}, List{Level::kQuirk, "quirks", "quirk"},
+        List{Level::kEvent, "timeline", "event"}}) {
+    out.array(list.name, [&](auto add) {
+      for (const Finding& finding : ledger.findings) {
+        if (level_of(finding.topic) != list.level) continue;
+        add({{"frame", finding.stamp.frame},
+             {list.topic_field, name_of(finding.topic)},
+             {"message", finding.message},
+             {"seconds", Seconds(finding.stamp.time).count()},
+             {"connection",
+              finding.lane != nullptr ? Json(numbers[finding.lane->index]) : Json()}});
+      }
+    });
+  }
+}
+
+}  // namespace
+
+void write_json(FILE* file, const Report& report, JsonUse use) {
+  const Ledger& ledger = *report.ledger;
+  const Unchecked& unchecked = ledger.unchecked;
+  Printer out(file, use);
+  out.field("format", 1);
+  out.field("file", report.name);
+  out.field("frames", report.frames);
+  out.field("seconds", Seconds(report.duration).count());
+  out.field("roce_packets", ledger.roce_packets);
+  out.field("iwarp_fpdus", ledger.iwarp_fpdus);
+  out.field("events", events_json([&](Topic topic) { return ledger.counts[size_t(topic)]; }));
+  out.field("violation_count", report.count(Level::kViolation));
+  out.field("warnings", report.warnings);
+  out.field("unchecked", {{"icrcs", unchecked.icrcs},
+                          {"mpa_crcs", unchecked.mpa_crcs},
+                          {"cut_headers", unchecked.frames},
+                          {"stream_bytes", unchecked.stream_bytes},
+                          {"unknown_opcodes", unchecked.opcodes},
+                          {"untracked_packets", unchecked.untracked},
+                          {"abandoned_holes", unchecked.holes}});
+
+  const std::vector<const Lane*> lanes = first_lanes(ledger);
+  std::vector<size_t> numbers(ledger.lanes.size());
+  out.array("connections", [&](auto add) {
+    for (size_t position = 0; position < lanes.size(); ++position) {
+      const Lane& lane = *lanes[position];
+      if (!lane.selected) continue;
+      const Connection connection(position, lane);
+      numbers[lane.index] = connection.number;
+      if (lane.opposite != nullptr) numbers[lane.opposite->index] = connection.number;
+      add(connection_json(connection));
+    }
+  });
+  write_findings(out, ledger, numbers);
+  if (use == JsonUse::kPage && ledger.trace) {
+    std::vector<std::string_view> labels(ledger.trace->labels.size());
+    for (const auto& [label, index] : ledger.trace->labels) labels[index] = label;
+    // Twice the connection's number, plus 1 for the way back.
+    for (const Lane& lane : ledger.lanes) {
+      const bool back = lane.opposite != nullptr && lane.opposite->index < lane.index;
+      numbers[lane.index] = numbers[lane.index] * 2 + back;
+    }
+    out.field("trace",
+              {{"labels", labels}, {"lanes", numbers}, {"left_out", ledger.trace->left_out}});
+  }
+  out.close();
+}
+
+}  // namespace softrnic::check

@@ -1,0 +1,39 @@
+#include "tools/check/output/page.hpp"
+
+#include <boost/archive/iterators/base64_from_binary.hpp>
+#include <boost/archive/iterators/transform_width.hpp>
+
+#include "page_text.hpp"
+#include "tools/check/output/json.hpp"
+
+namespace softrnic::check {
+namespace {
+
+using Base64 = boost::archive::iterators::base64_from_binary<
+    boost::archive::iterators::transform_width<const char*, 6, 8>>;
+
+/// A multiple of 3, so that the blocks' base64 can be joined.
+constexpr ptrdiff_t kRowsInBlock = 3 << 10;
+
+void write_rows(FILE* out, const std::deque<Row>& rows) {
+  static_assert(std::endian::native == std::endian::little);
+  for (auto next = rows.begin(); next != rows.end();) {
+    const auto begin = std::exchange(next, next + std::min(kRowsInBlock, rows.end() - next));
+    const std::vector<Row> block(begin, next);
+    const auto* const bytes = reinterpret_cast<const char*>(block.data());
+    fmt::print(out, "{}", std::string(Base64(bytes), Base64(bytes + block.size() * sizeof(Row))));
+  }
+}
+
+}  // namespace
+
+void write_page(FILE* out, const Report& report) {
+  fmt::print(out, "{}<style>\n{}</style>\n", kPageMarkup, kPageStyle);
+  fmt::print(out, R"(<script type="application/json" id="report">)");
+  write_json(out, report, JsonUse::kPage);
+  fmt::print(out, "</script>\n<script type=\"text/plain\" id=\"rows\">");
+  if (const auto& trace = report.ledger->trace) write_rows(out, trace->rows);
+  fmt::print(out, "</script>\n<script>\n'use strict';\n{}</script>\n", kPageScript);
+}
+
+}  // namespace softrnic::check

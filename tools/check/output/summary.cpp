@@ -1,0 +1,150 @@
+#include "tools/check/output/summary.hpp"
+
+#include <fmt/format.h>
+
+#include "tools/check/connection.hpp"
+
+namespace softrnic::check {
+namespace {
+
+constexpr size_t kMostShownConnections = 20;
+/// Of each topic: in one connection, and for violations in all.
+constexpr size_t kMostShownEvents = 3;
+constexpr size_t kMostShownViolations = 10;
+
+void write_line(FILE* out, std::string_view heading, std::string_view text) {
+  if (!text.empty()) fmt::print(out, "  {:<11} {}\n", heading, text);
+}
+
+std::string describe_traffic(const Connection& connection) {
+  constexpr auto kNouns = std::to_array<std::string_view>({"SEND", "WRITE", "READ", "atomic"});
+  std::string text = plural(connection.packets, "packet");
+  for (size_t work = 0; work < kNouns.size(); ++work) {
+    if (const uint64_t count = connection.operations[work])
+      text += ", " + plural(count, kNouns[work]);
+  }
+  if (connection.bytes != 0) text += "; " + scaled(double(connection.bytes), "B");
+  if (const auto goodput = connection.goodput()) {
+    text += fmt::format(" in {}, {}", time_in_words(connection.busy), scaled(*goodput, "b/s"));
+  }
+  return text;
+}
+
+std::string describe_latency(const Histogram& latency) {
+  if (latency.samples() <= 1) return latency.samples() == 0 ? "" : time_in_words(latency.most());
+  return fmt::format("median {}, 90% {}, 99% {}, most {}", time_in_words(latency.percentile(50)),
+                     time_in_words(latency.percentile(90)), time_in_words(latency.percentile(99)),
+                     time_in_words(latency.most()));
+}
+
+std::string describe_setup(const Lane& lane) {
+  constexpr size_t kMostShown = 48;
+  Bytes data = lane.private_data;
+  if (printable(data).empty()) return lane.setup;
+  while (printable(data).size() > kMostShown) data = data.first(data.size() - 1);
+  return fmt::format("{}{}private data \"{}\"{}", lane.setup, lane.setup.empty() ? "" : "; ",
+                     printable(data), printable(data) == printable(lane.private_data) ? "" : "...");
+}
+
+std::string_view describe_pairing(const Connection& connection) {
+  if (connection.forth.pairing == Pairing::kGuess) return "; the directions are paired by a guess";
+  return connection.back == nullptr ? "; one direction only" : "";
+}
+
+void write_findings(FILE* out, const Ledger& ledger, const Connection& connection,
+                    const std::vector<Diagnosis>& diagnoses) {
+  std::array<size_t, kTopics.size()> seen{};
+  bool more = false;
+  for (const Finding& finding : ledger.findings) {
+    const Level level = level_of(finding.topic);
+    const bool ours = finding.lane != nullptr &&
+                      (finding.lane == &connection.forth || finding.lane == connection.back);
+    if (!ours || level == Level::kViolation) continue;
+    if (std::ranges::find(diagnoses, finding.message, &Diagnosis::text) != diagnoses.end())
+      continue;
+    if (seen[size_t(finding.topic)]++ >= (level == Level::kQuirk ? 1 : kMostShownEvents)) {
+      more = more || level == Level::kEvent;
+    } else {
+      write_line(out, fmt::format("frame {}", finding.stamp.frame),
+                 (level == Level::kQuirk ? "known quirk: " : "") + finding.message);
+    }
+  }
+  if (more) write_line(out, "", "and more, which --json and --html list");
+}
+
+void write_connection(FILE* out, const Ledger& ledger, const Connection& connection) {
+  const Lane& forth = connection.forth;
+  fmt::print(out, "\nConnection {}: {}, {} {} {}{}\n", connection.number, connection.kind(),
+             forth.source.to_string(), connection.back != nullptr ? "<->" : "->",
+             forth.destination.to_string(), describe_pairing(connection));
+  const std::vector<Diagnosis> diagnoses = diagnose(connection);
+  if (diagnoses.empty()) write_line(out, "diagnosis", "nothing went wrong");
+  for (const Diagnosis& diagnosis : diagnoses) {
+    write_line(out, &diagnosis == diagnoses.data() ? "diagnosis" : "",
+               fmt::format("{} [frame {}]", diagnosis.text, diagnosis.frame));
+  }
+  write_line(out, "request", describe_setup(forth));
+  if (connection.back != nullptr) write_line(out, "reply", describe_setup(*connection.back));
+  write_line(out, "traffic", describe_traffic(connection));
+  write_line(out, "latency", describe_latency(connection.latency));
+  if (const Tally events = connection.tally(Level::kEvent); events.stalls != 0) {
+    write_line(out, "stalls",
+               fmt::format("{}, {} in all, the longest {}", events.stalls,
+                           time_in_words(events.stalled), time_in_words(events.longest_stall)));
+  }
+  write_findings(out, ledger, connection, diagnoses);
+}
+
+void write_connections(FILE* out, const Ledger& ledger, const std::vector<const Lane*>& lanes) {
+  std::vector<size_t> shown;
+  for (size_t position = 0; position < lanes.size(); ++position) {
+    if (lanes[position]->selected) shown.push_back(position);
+  }
+  const size_t all = shown.size();
+  if (all > kMostShownConnections) {
+    std::ranges::stable_partition(shown, [&](size_t position) {
+      return !diagnose(Connection(position, *lanes[position])).empty();
+    });
+    shown.resize(kMostShownConnections);
+  }
+  for (const size_t position : shown) write_connection(out, ledger, {position, *lanes[position]});
+  if (all > shown.size()) {
+    fmt::print(out, "\n{} not shown; those with a diagnosis come first. --json has all.\n",
+               plural(all - shown.size(), "more connection"));
+  }
+}
+
+void write_violations(FILE* out, const Report& report) {
+  const uint64_t all = report.count(Level::kViolation);
+  if (all == 0) return fmt::print(out, "\nNo violations.\n");
+  fmt::print(out, "\n{}:\n", plural(all, "violation"));
+  std::array<size_t, kTopics.size()> seen{};
+  for (const Finding& finding : report.ledger->findings) {
+    if (level_of(finding.topic) == Level::kViolation &&
+        seen[size_t(finding.topic)]++ < kMostShownViolations) {
+      write_line(out, fmt::format("frame {}", finding.stamp.frame),
+                 fmt::format("{}: {}", name_of(finding.topic), finding.message));
+    }
+  }
+  for (const Topic topic : kTopics) {
+    const uint64_t count = report.ledger->counts[size_t(topic)];
+    if (level_of(topic) == Level::kViolation && count > kMostShownViolations) {
+      write_line(out, "", fmt::format("{}: {} more", name_of(topic), count - kMostShownViolations));
+    }
+  }
+}
+
+}  // namespace
+
+void write_summary(FILE* out, const Report& report) {
+  const Ledger& ledger = *report.ledger;
+  const std::vector<const Lane*> lanes = first_lanes(ledger);
+  const auto selected = std::ranges::count(lanes, true, &Lane::selected);
+  fmt::print(out, "{}: {} in {}; {}, {}, {}\n", report.name, plural(report.frames, "frame"),
+             time_in_words(report.duration), plural(ledger.roce_packets, "RoCE packet"),
+             plural(ledger.iwarp_fpdus, "iWARP FPDU"), plural(uint64_t(selected), "connection"));
+  write_connections(out, ledger, lanes);
+  write_violations(out, report);
+}
+
+}  // namespace softrnic::check

@@ -1,0 +1,114 @@
+// A scrolling list that has elements only for the entries in view.
+
+/** Browsers cannot lay out much more. A longer list is scrolled in proportion. */
+const TALLEST = 8e6;
+
+class List {
+  /**
+   * @param {HTMLElement} view
+   * @param {number} height Of one entry, in pixels.
+   * @param {(index: number) => HTMLElement} render
+   * @param {(index: number) => void} onChoice
+   */
+  constructor(view, height, render, onChoice) {
+    this.view = view;
+    this.height = height;
+    this.render = render;
+    this.onChoice = onChoice;
+    this.count = 0;
+    this.chosen = -1;
+    /** Pixels of the whole list that lie above the view, and the scroll position that shows so. */
+    this.top = 0;
+    this.scrollTop = 0;
+    this.entries = make('div', '');
+    this.spacer = make('div', '', this.entries);
+    view.append(this.spacer);
+    view.addEventListener('scroll', () => this.onScroll());
+    view.addEventListener('keydown', (event) => this.onKey(event));
+    view.addEventListener('wheel', (event) => {
+      if (this.scale() === 1) return;
+      event.preventDefault();
+      this.moveTo(this.top + event.deltaY * (event.deltaMode === 0 ? 1 : height));
+    }, {passive: false});
+    new ResizeObserver(() => this.moveTo(this.top)).observe(view);
+  }
+
+  /** @param {number} count */
+  reset(count) {
+    this.count = count;
+    this.chosen = -1;
+    this.spacer.style.height = `${Math.min(count * this.height, TALLEST)}px`;
+    this.view.classList.toggle('empty', count === 0);
+    this.moveTo(0);
+  }
+
+  /**
+   * Marks an entry, and brings it into view.
+   * @param {number} index
+   */
+  show(index) {
+    this.chosen = index;
+    const place = index * this.height;
+    const room = this.view.clientHeight - this.height;
+    this.moveTo(place >= this.top && place <= this.top + room ? this.top : place - room / 2);
+  }
+
+  /** @returns {number} */
+  scale() {
+    const whole = this.count * this.height;
+    return whole <= TALLEST ? 1 :
+                              (whole - this.view.clientHeight) / (TALLEST - this.view.clientHeight);
+  }
+
+  /** @param {number} top */
+  moveTo(top) {
+    this.top = Math.max(0, Math.min(top, this.count * this.height - this.view.clientHeight));
+    this.draw();
+    this.view.scrollTop = this.top / this.scale();
+    this.scrollTop = this.view.scrollTop;
+  }
+
+  onScroll() {
+    if (this.view.scrollTop === this.scrollTop) return;
+    this.scrollTop = this.view.scrollTop;
+    this.top = this.scrollTop * this.scale();
+    this.draw();
+  }
+
+  /** @param {KeyboardEvent} event */
+  onKey(event) {
+    const page = Math.floor(this.view.clientHeight / this.height);
+    /** @type {Record<string, number>} */
+    const steps =
+        {ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: Infinity, Home: -Infinity};
+    if (!(event.key in steps) || this.count === 0) return;
+    event.preventDefault();
+    this.choose(Math.max(0, Math.min(this.chosen + steps[event.key], this.count - 1)));
+  }
+
+  /** @param {number} index */
+  choose(index) {
+    this.show(index);
+    this.onChoice(index);
+  }
+
+  draw() {
+    const first = Math.floor(this.top / this.height);
+    const end = Math.min(this.count, Math.ceil((this.top + this.view.clientHeight) / this.height));
+    const shown = [];
+    for (let index = first; index < end; ++index) {
+      const entry = this.render(index);
+      entry.style.height = `${this.height}px`;
+      entry.classList.toggle('chosen', index === this.chosen);
+      entry.addEventListener('click', (event) => {
+        event.preventDefault();
+        this.choose(index);
+        this.view.focus();
+      });
+      shown.push(entry);
+    }
+    if (shown.length !== 0) shown[0].style.marginTop = `${first * this.height - this.top}px`;
+    this.entries.style.maxHeight = `${this.view.clientHeight}px`;
+    this.entries.replaceChildren(...shown);
+  }
+}

@@ -1,0 +1,68 @@
+// The checks that need only one RoCE packet: its ICRC, its headers, its length and its padding.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rocev2/packet.hpp"
+#include "tools/check/input/unwrap.hpp"
+#include "tools/check/topic.hpp"
+
+namespace softrnic::check {
+
+inline constexpr uint32_t kLeastMtu = 256;
+inline constexpr uint32_t kMostMtu = 4096;
+
+struct Defect {
+  Topic rule{};
+  std::string message;
+};
+
+/// Of a snapped packet's payload only the size is real.
+struct RocePacket : roce::Packet {
+  enum class Icrc : uint8_t { kRight, kWrong, kUnchecked };
+  /// How much of `roce::Packet` is filled in.
+  enum class Known : uint8_t { kNothing, kBth, kAll };
+
+  Stamp stamp;
+  uint16_t ip_id = 0;
+  bool snapped = false;
+  /// Snapped, and with bytes after headers that should end it: a super-packet.
+  bool overlong = false;
+  /// It is given RC's opcode, which means the same.
+  bool xrc = false;
+  /// Of a service or vendor whose headers we do not know.
+  bool foreign = false;
+  Icrc icrc = Icrc::kUnchecked;
+  Known known = Known::kNothing;
+  std::optional<Defect> defect;
+
+  uint32_t size() const { return uint32_t(payload.size()); }
+  /// Such as "WRITE First" or "RNR NAK".
+  std::string_view label() const;
+};
+
+std::string_view name_of(roce::Opcode opcode);
+std::string_view name_of(roce::Operation operation);
+
+class RoceDecoder {
+ public:
+  /// `in_super_packet` says that the IPv4 ID is not the packet's own. The payload is lent until
+  /// the next call.
+  RocePacket decode(const Cargo& cargo, Slice bytes, Stamp stamp, bool in_super_packet);
+
+ private:
+  void parse(Slice bytes, RocePacket& packet);
+
+  std::vector<uint8_t> scratch_ = std::vector<uint8_t>(UINT16_MAX + 1);
+};
+
+/// Whether the datagram is too long to be one packet.
+bool exceeds_any_mtu(const Cargo& cargo);
+
+/// A capture on a host shows packets as GSO and GRO handle them: several of one size, and perhaps
+/// a shorter one, under a single UDP header. Returns that size, or a lone packet's own.
+size_t find_segment_size(const Cargo& cargo);
+
+}  // namespace softrnic::check

@@ -1,0 +1,205 @@
+#include "tools/check/roce/handshakes.hpp"
+
+#include <algorithm>
+
+namespace softrnic::check {
+namespace {
+
+using roce::cm::Kind;
+using roce::cm::Message;
+
+std::vector<uint8_t> without_padding(Bytes data) {
+  while (!data.empty() && data.back() == 0) data = data.first(data.size() - 1);
+  return {data.begin(), data.end()};
+}
+
+std::string_view service_of(const Message& request) {
+  constexpr auto kNames = std::to_array<std::string_view>({"RC", "UC", "RD", "XRC"});
+  return request.kind == Kind::kSidrReq ? "SIDR" : kNames[size_t(request.transport_type)];
+}
+
+/// rdma_cm's service IDs begin 0x0000000001, and end in a protocol and a port.
+bool is_rdma_cm(uint64_t service_id) { return service_id >> 24 == 1; }
+
+std::string describe_depths(const Message& message) {
+  return fmt::format("responder resources {}, initiator depth {}, RNR retries {}",
+                     message.responder_resources, message.initiator_depth, message.rnr_retry_count);
+}
+
+}  // namespace
+
+Handshakes::Handshake* Handshakes::find(const Key& key) {
+  const auto found = handshakes_.find(key);
+  return found == handshakes_.end() ? nullptr : &found->second;
+}
+
+RoceLane* Handshakes::on_message(const Message& message, const Cargo& cargo, Stamp stamp) {
+  if (message.kind == Kind::kReq || message.kind == Kind::kSidrReq) {
+    return on_request(message, cargo, stamp);
+  }
+  const net::Flow& flow = cargo.flow;
+  const bool only_passive = message.kind == Kind::kRep || message.kind == Kind::kSidrRep;
+  Handshake* handshake =
+      only_passive ? nullptr : find({flow.source, flow.destination, message.local_id});
+  const bool from_active = handshake != nullptr;
+  if (!from_active) handshake = find({flow.destination, flow.source, message.remote_id});
+  if (handshake == nullptr) {
+    if (message.kind != Kind::kDreq) return nullptr;
+    RoceLane* const lane = directory_.find({flow.source, flow.destination, message.qp});
+    if (lane != nullptr) lane->exchange.disconnect();
+    if (lane != nullptr && lane->peer != nullptr) lane->peer->exchange.disconnect();
+    return lane;
+  }
+
+  RoceLane* const lane = from_active ? handshake->forth : handshake->back;
+  if (message.kind == Kind::kRep) {
+    on_reply(*handshake, message, stamp);
+  } else if (message.kind == Kind::kSidrRep) {
+    on_sidr_reply(*handshake, message, stamp);
+  } else if (message.kind == Kind::kRej) {
+    on_reject(lane->lane, message, stamp);
+  } else if (message.kind != Kind::kMra) {
+    check_ids(*handshake, lane->lane, message, stamp);
+  }
+  if (message.kind == Kind::kDreq) {
+    handshake->forth->exchange.disconnect();
+    handshake->back->exchange.disconnect();
+  }
+  handshake->answered = true;
+  return lane;
+}
+
+RoceLane* Handshakes::on_request(const Message& message, const Cargo& cargo, Stamp stamp) {
+  const Key key{cargo.flow.source, cargo.flow.destination, message.local_id};
+  const bool sidr = message.kind == Kind::kSidrReq;
+  if (Handshake* const known = find(key); known != nullptr && known->first_psn == message.psn) {
+    Lane& lane = known->forth->lane;
+    if (stamp.time - lane.last.time < kCopyWindow) {
+      ledger_.count(Topic::kDuplicate, &lane, stamp);
+    } else {
+      ++known->requests;
+      ledger_.note(Topic::kRetransmission, &lane, stamp, "the {} of frame {} is sent again",
+                   name_of(message.kind), known->asked.frame);
+    }
+    return known->forth;
+  }
+  if (!ledger_.has_room(2)) return nullptr;
+
+  Endpoint active{cargo.flow.source};
+  Endpoint passive{cargo.flow.destination};
+  if (!sidr) active.qp = message.qp;
+  Bytes data = message.private_data;
+  const auto header = roce::cm::IpHeader::parse(data);
+  if (header && is_rdma_cm(message.service_id)) {
+    active.port = header->source_port;
+    passive.port = uint16_t(message.service_id);
+    data = data.subspan(roce::cm::IpHeader::kSize);
+  }
+  const Transport transport = cargo.grh.empty() ? Transport::kRoceV2 : Transport::kRoceV1;
+  RoceLane& forth = directory_.open(transport, service_of(message), active, passive, stamp);
+  RoceLane& back = directory_.open(transport, service_of(message), passive, active, stamp);
+  Directory::pair(forth, back, Pairing::kCm);
+  forth.lane.private_data = without_padding(data);
+  Handshake& handshake = handshakes_[key] = {&forth, &back, stamp, message.psn};
+  if (sidr) return &forth;
+
+  directory_.forget({passive.address, active.address, message.qp});
+  if (message.mtu >= 1 && message.mtu <= 5) {
+    handshake.mtu = 128U << message.mtu;
+  } else {
+    ledger_.note(Topic::kCmMessage, &forth.lane, stamp, "the REQ's path MTU code {} is not 1 to 5",
+                 message.mtu);
+  }
+  // The path's time-out covers the way there and back.
+  handshake.ack_timeout = 4096ns * (int64_t{1} << message.ack_timeout);
+  forth.lane.setup =
+      fmt::format("path MTU {}, ACK time-out {}, retries {}, {}", handshake.mtu,
+                  message.ack_timeout == 0 ? "none" : time_in_words(handshake.ack_timeout),
+                  message.retry_count, describe_depths(message));
+  return &forth;
+}
+
+// Each end names the PSN that it expects, so the REQ's is for the requests of the passive end.
+void Handshakes::on_reply(Handshake& handshake, const Message& message, Stamp stamp) {
+  RoceLane& forth = *handshake.forth;
+  RoceLane& back = *handshake.back;
+  if (handshake.passive_id) {
+    if (stamp.time - back.lane.last.time < kCopyWindow) {
+      return ledger_.count(Topic::kDuplicate, &back.lane, stamp);
+    }
+    return ledger_.note(Topic::kRetransmission, &back.lane, stamp, "the REP is sent again");
+  }
+  const Endpoint& active = forth.lane.source;
+  if (!active.qp || forth.lane.has(Topic::kReject) || back.lane.has(Topic::kReject)) {
+    if (forth.lane.has(Topic::kReject) || handshake.requests > 1) return;  // They crossed.
+    return ledger_.note(Topic::kCmOrder, &back.lane, stamp, "a REP answers the {} of frame {}",
+                        active.qp ? "rejected REQ" : "SIDR REQ", handshake.asked.frame);
+  }
+  handshake.passive_id = message.local_id;
+  forth.lane.destination.qp = back.lane.source.qp = message.qp;
+  directory_.file({active.address, back.lane.source.address, message.qp}, forth);
+  directory_.file({back.lane.source.address, active.address, *active.qp}, back);
+  forth.exchange.connect(roce::Psn(message.psn), handshake.mtu, handshake.ack_timeout);
+  back.exchange.connect(roce::Psn(handshake.first_psn), handshake.mtu, handshake.ack_timeout);
+  back.lane.setup = describe_depths(message);
+  back.lane.private_data = without_padding(message.private_data);
+}
+
+void Handshakes::on_sidr_reply(Handshake& handshake, const Message& message, Stamp stamp) {
+  constexpr auto kStatus = std::to_array<std::string_view>(
+      {"", "nothing listens on the port", "rejected by the program", "no QP available"});
+  Lane& lane = handshake.back->lane;
+  lane.private_data = without_padding(message.private_data);
+  const auto status = size_t(message.status);
+  if (status == 0) {
+    lane.setup = fmt::format("datagrams go to QP {:#x} with Q_Key {:#x}", message.qp, message.qkey);
+    return;
+  }
+  const std::string text = fmt::format("the lookup was refused: status {} ({})", status,
+                                       status < kStatus.size() ? kStatus[status] : "unknown");
+  ledger_.note(Topic::kReject, &lane, stamp, "{}", text);
+  lane.fail(stamp.frame, text);
+}
+
+void Handshakes::on_reject(Lane& lane, const Message& message, Stamp stamp) {
+  if (lane.has(Topic::kReject)) return;
+  std::string text = fmt::format("{} rejected the connection: {}", lane.source.address.to_string(),
+                                 describe(message.reason));
+  const std::vector<uint8_t> data = without_padding(message.private_data);
+  if (!data.empty()) {
+    text += fmt::format(", with private data \"{}\"", printable(data));
+    lane.private_data = data;
+  }
+  ledger_.note(Topic::kReject, &lane, stamp, "{}", text);
+  lane.fail(stamp.frame, text);
+}
+
+void Handshakes::check_ids(const Handshake& handshake, Lane& lane, const Message& message,
+                           Stamp stamp) {
+  if (!handshake.passive_id) return;
+  const bool from_active = &lane == &handshake.forth->lane;
+  const uint32_t passive_id = from_active ? message.remote_id : message.local_id;
+  if (passive_id != *handshake.passive_id) {
+    ledger_.note(Topic::kCmOrder, &lane, stamp,
+                 "the {} has communication ID {:#x} for the passive end, whose REP gave {:#x}",
+                 name_of(message.kind), passive_id, *handshake.passive_id);
+  } else if (message.kind == Kind::kRtu && !from_active) {
+    ledger_.note(Topic::kCmOrder, &lane, stamp, "the RTU comes from the end that sent the REP");
+  } else if (message.kind == Kind::kDreq && message.qp != lane.destination.qp) {
+    ledger_.note(Topic::kCmOrder, &lane, stamp, "the DREQ names QP {:#x}, but the peer's is {:#x}",
+                 message.qp, lane.destination.qp.value_or(0));
+  }
+}
+
+void Handshakes::finish() {
+  for (const auto& [key, handshake] : handshakes_) {
+    if (handshake.answered || handshake.requests == 1) continue;
+    Lane& lane = handshake.forth->lane;
+    lane.fail(handshake.asked.frame,
+              fmt::format("no answer: the connection request was sent {} times; check that {} has "
+                          "a RoCE device up, and that UDP to it gets through",
+                          handshake.requests, lane.destination.address.to_string()));
+  }
+}
+
+}  // namespace softrnic::check

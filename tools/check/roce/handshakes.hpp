@@ -1,0 +1,47 @@
+// Follows the CM's messages, which open, refuse and close RoCE connections.
+#pragma once
+
+#include "rocev2/cm/message.hpp"
+#include "tools/check/roce/directory.hpp"
+
+namespace softrnic::check {
+
+class Handshakes {
+ public:
+  Handshakes(Ledger& ledger, Directory& directory) : ledger_(ledger), directory_(directory) {}
+
+  /// Returns the lane that the message travels on, or null if its REQ was not seen.
+  RoceLane* on_message(const roce::cm::Message& message, const Cargo& cargo, Stamp stamp);
+  void finish();
+
+ private:
+  struct Handshake {
+    /// From the active end, and back.
+    RoceLane* forth = nullptr;
+    RoceLane* back = nullptr;
+    Stamp asked;
+    uint32_t first_psn = 0;
+    uint32_t mtu = 0;
+    Duration ack_timeout{};
+    std::optional<uint32_t> passive_id;
+    bool answered = false;
+    uint32_t requests = 1;
+  };
+
+  /// The active end's address, the passive end's, and the active end's communication ID.
+  using Key = std::tuple<net::IpAddress, net::IpAddress, uint32_t>;
+
+  Handshake* find(const Key& key);
+  RoceLane* on_request(const roce::cm::Message& message, const Cargo& cargo, Stamp stamp);
+  void on_reply(Handshake& handshake, const roce::cm::Message& message, Stamp stamp);
+  void on_sidr_reply(Handshake& handshake, const roce::cm::Message& message, Stamp stamp);
+  void on_reject(Lane& lane, const roce::cm::Message& message, Stamp stamp);
+  void check_ids(const Handshake& handshake, Lane& lane, const roce::cm::Message& message,
+                 Stamp stamp);
+
+  Ledger& ledger_;
+  Directory& directory_;
+  std::map<Key, Handshake> handshakes_;
+};
+
+}  // namespace softrnic::check
