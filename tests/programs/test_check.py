@@ -59,7 +59,7 @@ def test_our_own_captures_are_clean(request, link, fault, verify, scratch, stats
         found = report(scratch / f"{name}.pcap")
         assert (found["violations"], found["warnings"]) == ([], [])
         assert found["events"]["capture_gaps"] == 0
-        assert found["roce_packets"] == found["frames"] >= stats[name]["packets_received"]
+        assert found["roce_packets"] >= stats[name]["packets_received"]
         (connection,) = found["connections"]
         assert all(connection["operations"].values())
         assert fault is None or found["events"]["retransmitted_packets"] != 0

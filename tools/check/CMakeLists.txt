@@ -12,29 +12,42 @@ read_page(style page.css)
 read_page(script words.js packets.js list.js ladder.js plots.js main.js)
 configure_file(output/page_text.hpp.in page_text.hpp @ONLY)
 
-add_library(check STATIC
+# Adds sources that are compiled and linted as one unit. Most of either's time goes to the headers.
+function(add_unit target unit)
+  target_sources(${target} PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${unit})
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ON
+    UNITY_BUILD_MODE GROUP
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+endfunction()
+
+add_library(check STATIC)
+add_unit(check core
   checker.cpp
   connection.cpp
   diagnosis.cpp
   input/capture_reader.cpp
   input/unwrap.cpp
-  iwarp/conversation.cpp
-  iwarp/fpdu_finder.cpp
-  iwarp/messages.cpp
-  iwarp/reassembly.cpp
-  iwarp/tcp.cpp
-  iwarp/tracker.cpp
   lane.cpp
   ledger.cpp
   output/json.cpp
   output/page.cpp
   output/summary.cpp
+  words.cpp)
+add_unit(check iwarp
+  iwarp/conversation.cpp
+  iwarp/fpdu_finder.cpp
+  iwarp/messages.cpp
+  iwarp/reassembly.cpp
+  iwarp/tcp.cpp
+  iwarp/tracker.cpp)
+add_unit(check roce
   roce/decode.cpp
   roce/directory.cpp
   roce/handshakes.cpp
   roce/requests.cpp
   roce/responses.cpp
-  roce/tracker.cpp
-  words.cpp)
+  roce/tracker.cpp)
 target_include_directories(check PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(check PUBLIC rocev2 ddp PRIVATE PkgConfig::pcap nlohmann_json::nlohmann_json)

@@ -37,7 +37,7 @@ std::vector<std::string> describe_unchecked(const Unchecked& unchecked) {
        "could not be checked: the packets are cut short by a snap length, or have IP options");
   warn(unchecked.mpa_crcs, "MPA CRC", "could not be checked: the capture lacks part of the FPDUs");
   warn(unchecked.frames, "packet",
-       "could not be checked: a snap length cuts off their headers; capture 128 bytes or more");
+       "could not be checked: a snap length cuts off their headers or CM messages");
   warn(unchecked.stream_bytes, "byte",
        "of iWARP streams could not be checked: the capture does not show where their FPDUs begin");
   warn(unchecked.opcodes, "packet",

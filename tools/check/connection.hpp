@@ -36,7 +36,7 @@ struct Connection {
   Tallies tallies;
 };
 
-/// What went wrong, the gravest first. Empty if nothing did.
+/// What went wrong, failures and violations first. Empty if nothing did.
 std::vector<Diagnosis> diagnose(const Connection& connection);
 
 }  // namespace softrnic::check

@@ -55,7 +55,6 @@ class Diagnoser {
     for (const Lane* const lane : {&connection_.forth, connection_.back}) {
       if (lane != nullptr && lane->failure) diagnoses_.push_back(*lane->failure);
     }
-    std::ranges::sort(diagnoses_, {}, &Diagnosis::frame);
     if (diagnoses_.empty()) say(sum({Topic::kReset}), "the connection ended with a TCP reset");
   }
 
@@ -78,6 +77,7 @@ class Diagnoser {
       say(tally, "an end breaks the protocol: {} of the rule {}", plural(tally.count, "violation"),
           name_of(topic));
     }
+    std::ranges::sort(diagnoses_, {}, &Diagnosis::frame);
   }
 
   void receiver() {

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <CLI/CLI.hpp>
-
 #include "stack/base/error.hpp"
 #include "tools/check/output/json.hpp"
 #include "tools/check/output/page.hpp"
@@ -62,47 +60,21 @@ void write_to(FILE* out, std::string_view name, Write write) {
 
 }  // namespace
 
-CheckCommand::CheckCommand(CLI::App& app)
-    : command_(*app.add_subcommand("check", "Validate and explain a capture of RoCE or iWARP")) {
-  command_.footer(
-      "The exit status is 0 if no rule is violated, 1 if one is, and 2 for unreadable input.\n\n"
-      "Examples:\n"
-      "  softrnic check rc.pcap --html rc.html\n"
-      "  softrnic check rc.pcap --qp 0x37 --write qp.pcap");
-  command_.add_option("FILE", file_, "A pcap or pcapng file, or - for standard input")->required();
-  command_.add_flag("--json", json_, "Print JSON instead of the summary");
-  command_.add_option("--html", html_, "Also write a page with ladder diagrams and plots")
-      ->type_name("OUT");
-  command_.add_option("--qp", options_.qps, "Only the connections of these QP numbers")
-      ->check(CLI::Range(0U, 0xffffffU).description(""));
-  command_
-      .add_option("--connection", options_.connections, "Only the connections with these numbers")
-      ->check(CLI::Range(size_t{1}, 2 * check::kMostConnections).description(""));
-  for (const char* const name : {"--qp", "--connection"}) {
-    command_.get_option(name)->type_name("N[,N]")->delimiter(',')->allow_extra_args(false);
-  }
-  command_.add_option("--write", options_.copy_path, "Write the connections' frames as a pcap")
-      ->type_name("OUT");
-  command_.add_option("--udp-port", options_.udp_port, "RoCE's UDP port, if it is not 4791")
-      ->type_name("N")
-      ->envname("SOFTRNIC_UDP_PORT")
-      ->check(CLI::Range(1, UINT16_MAX).description(""));
-}
-
-int CheckCommand::run() {
-  check::Source source(file_);
-  for (const std::string& path : {html_, options_.copy_path}) {
+int run_check(CheckArguments arguments) {
+  auto& [file, json, html, options] = arguments;
+  check::Source source(file);
+  for (const std::string& path : {html, options.copy_path}) {
     if (source.is_same_file(path)) refuse(EINVAL, "{} is the capture; name another output", path);
   }
-  options_.keep_trace = !html_.empty();
-  const check::Report report = check_with_progress(source, options_);
+  options.keep_trace = !html.empty();
+  const check::Report report = check_with_progress(source, options);
 
-  if (!html_.empty()) {
-    write_to(check::create_private(html_).get(), html_,
-             [&](FILE* out) { write_page(out, report); });
+  if (!html.empty()) {
+    write_to(check::create_private(html).get(), html, [&](FILE* out) { write_page(out, report); });
   }
-  write_to(stdout, "standard output",
-           [&](FILE* out) { json_ ? write_json(out, report) : write_summary(out, report); });
+  write_to(stdout, "standard output", [&](FILE* out) {
+    arguments.json ? write_json(out, report) : write_summary(out, report);
+  });
   for (const std::string& warning : report.warnings) {
     fmt::print(stderr, "softrnic: warning: {}\n", warning);
   }

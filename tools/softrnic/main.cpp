@@ -45,6 +45,39 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description,
   return command;
 }
 
+CLI::App& add_check(CLI::App& app, CheckArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("check", "Validate and explain a capture of RoCE or iWARP");
+  command.footer(
+      "The exit status is 0 if no rule is violated, 1 if one is, and 2 for unreadable input.\n\n"
+      "Examples:\n"
+      "  softrnic check rc.pcap --html rc.html\n"
+      "  softrnic check rc.pcap --qp 0x37 --write qp.pcap");
+  command.add_option("FILE", arguments.file, "A pcap or pcapng file, or - for standard input")
+      ->required();
+  command.add_flag("--json", arguments.json, "Print JSON instead of the summary");
+  command.add_option("--html", arguments.html, "Also write a page with ladder diagrams and plots")
+      ->type_name("OUT");
+  command.add_option("--qp", arguments.options.qps, "Only the connections of these QP numbers")
+      ->check(CLI::Range(0U, 0xffffffU).description(""));
+  command
+      .add_option("--connection", arguments.options.connections,
+                  "Only the connections with these numbers")
+      ->check(CLI::Range(size_t{1}, 2 * check::kMostConnections).description(""));
+  for (const char* const name : {"--qp", "--connection"}) {
+    command.get_option(name)->type_name("N[,N]")->delimiter(',')->allow_extra_args(false);
+  }
+  command
+      .add_option("--write", arguments.options.copy_path, "Write the connections' frames as a pcap")
+      ->type_name("OUT");
+  command
+      .add_option("--udp-port", arguments.options.udp_port, "RoCE's UDP port, if it is not 4791")
+      ->type_name("N")
+      ->envname("SOFTRNIC_UDP_PORT")
+      ->check(CLI::Range(1, UINT16_MAX).description(""));
+  return command;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("An RDMA NIC in software: runs verbs programs over plain Ethernet.", "softrnic");
   app.set_version_flag("--version", "softrnic " SOFTRNIC_VERSION);
@@ -61,7 +94,8 @@ int run(int argc, char** argv) {
   CLI::App& devices = add_command(app, "devices", "List the devices, and what is wrong with them",
                                   "softrnic devices --json");
   devices.add_flag("--json", json, "Print JSON");
-  CheckCommand check(app);
+  CheckArguments check_arguments;
+  const CLI::App& check = add_check(app, check_arguments);
 
   try {
     app.parse(argc, argv);
@@ -70,7 +104,7 @@ int run(int argc, char** argv) {
   }
   // From argv itself, because CLI11 would take a word such as "[a,b]" for a list.
   if (run) exec_program(argv + argc - std::ranges::count(run.parse_order(), program));
-  if (check.chosen()) return check.run();
+  if (check) return run_check(check_arguments);
   if (env) {
     print_exports();
   } else if (devices) {

@@ -212,7 +212,7 @@ void Conversation::Stream::add_row(Stamp stamp, std::string_view label, Row row)
 void Conversation::finish() {
   if (foreign_) return;
   for (Stream* const stream : {&forth_, &back_}) {
-    stream->reassembly.finish();
+    stream->reassembly.finish(stream->sent_fin);
     stream->finder.finish();
   }
   if (!is_iwarp()) return;

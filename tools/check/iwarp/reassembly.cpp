@@ -76,15 +76,14 @@ void Reassembly::give_up_hole(Hole why) {
   listener_.on_hole(size, why, piece.stamp);
 }
 
-void Reassembly::finish() {
+void Reassembly::finish(bool ended_with_fin) {
   while (!held_.empty()) {
     give_up_hole(Hole::kCaptureEnded);
     drain();
   }
-  // One more may be a FIN's.
   if (!behind()) return;
   const auto size = uint64_t(acknowledged_ - std::exchange(delivered_, acknowledged_));
-  listener_.on_hole(size, Hole::kAcknowledged, ack_beyond_);
+  listener_.on_hole(size - ended_with_fin, Hole::kAcknowledged, ack_beyond_);
 }
 
 std::optional<Stamp> Reassembly::waiting_since() const {

@@ -37,12 +37,13 @@ class Reassembly {
   Arrival classify(int64_t begin, size_t size) const;
   void add(int64_t begin, Slice bytes, Stamp stamp);
   void acknowledge(int64_t end, Stamp stamp);
-  void finish();
+  /// A FIN takes a sequence number, but is no byte.
+  void finish(bool ended_with_fin);
 
   int64_t delivered() const { return delivered_; }
   int64_t acknowledged() const { return acknowledged_; }
   int64_t highest() const { return highest_; }
-  /// The peer has bytes that the capture has not shown yet.
+  /// The peer has bytes that the capture has not shown yet. One more may be a FIN.
   bool behind() const { return acknowledged_ > delivered_ + 1; }
   /// When the first hole was noticed.
   std::optional<Stamp> waiting_since() const;

@@ -78,6 +78,8 @@ void Conversation::trace_tcp(Stream& stream, const TcpSegment& segment, int64_t 
 
 // The peer's segment, for this stream's bytes.
 void Conversation::Stream::on_acknowledgment(const TcpSegment& segment) {
+  // In mid-connection, the bytes that follow an ACK may have passed before the capture began.
+  if (!reassembly.started() && !in_startup) return;
   if (!reassembly.started()) reassembly.start(segment.header.acknowledgment);
   const int64_t end = reassembly.locate(segment.header.acknowledgment);
   if (end <= reassembly.acknowledged()) {

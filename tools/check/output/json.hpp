@@ -13,6 +13,6 @@ enum class JsonUse : uint8_t {
   kPage,
 };
 
-void write_json(FILE* out, const Report& report, JsonUse use = JsonUse::kFile);
+void write_json(FILE* file, const Report& report, JsonUse use = JsonUse::kFile);
 
 }  // namespace softrnic::check

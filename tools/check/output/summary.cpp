@@ -102,7 +102,7 @@ void write_connections(FILE* out, const Ledger& ledger, const std::vector<const 
   }
   const size_t all = shown.size();
   if (all > kMostShownConnections) {
-    std::ranges::stable_partition(shown, [&](size_t position) {
+    std::stable_partition(shown.begin(), shown.end(), [&](size_t position) {
       return !diagnose(Connection(position, *lanes[position])).empty();
     });
     shown.resize(kMostShownConnections);

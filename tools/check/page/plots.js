@@ -24,7 +24,8 @@ class Chart {
   /** @param {string} id */
   constructor(id) {
     this.canvas = /** @type {HTMLCanvasElement} */ (byId(id));
-    this.pen = /** @type {CanvasRenderingContext2D} */ (this.canvas.getContext('2d'));
+    this.pen = /** @type {CanvasRenderingContext2D} */ (
+        this.canvas.getContext('2d', {willReadFrequently: true}));
     this.width = this.height = 1;
     this.span = [0, 1];
     this.range = [0, 1];

@@ -162,7 +162,7 @@ void Handshakes::on_sidr_reply(Handshake& handshake, const Message& message, Sta
 }
 
 void Handshakes::on_reject(Lane& lane, const Message& message, Stamp stamp) {
-  if (lane.has(Topic::kReject)) return;
+  if (lane.has(Topic::kReject) && lane.pairing == Pairing::kCm) return;
   std::string text = fmt::format("{} rejected the connection: {}", lane.source.address.to_string(),
                                  describe(message.reason));
   const std::vector<uint8_t> data = without_padding(message.private_data);

@@ -12,6 +12,7 @@ class Handshakes {
 
   /// Returns the lane that the message travels on, or null if its REQ was not seen.
   RoceLane* on_message(const roce::cm::Message& message, const Cargo& cargo, Stamp stamp);
+  void on_reject(Lane& lane, const roce::cm::Message& message, Stamp stamp);
   void finish();
 
  private:
@@ -35,7 +36,6 @@ class Handshakes {
   RoceLane* on_request(const roce::cm::Message& message, const Cargo& cargo, Stamp stamp);
   void on_reply(Handshake& handshake, const roce::cm::Message& message, Stamp stamp);
   void on_sidr_reply(Handshake& handshake, const roce::cm::Message& message, Stamp stamp);
-  void on_reject(Lane& lane, const roce::cm::Message& message, Stamp stamp);
   void check_ids(const Handshake& handshake, Lane& lane, const roce::cm::Message& message,
                  Stamp stamp);
 

@@ -388,7 +388,7 @@ void Exchange::finish() {
 void Exchange::report_silence() {
   if (outstanding_.empty() || failed_) return;
   const Request& oldest = outstanding_.front();
-  if (alien_nak_ && !answered_ever_) {
+  if (alien_nak_ && !answered_ever_ && lane_.has(Topic::kTimeout)) {
     lane_.fail(alien_nak_->stamp.frame,
                fmt::format("the ends disagree on the PSN: the responder expects {} and the "
                            "requester sends {}; rq_psn must equal the peer's sq_psn",

@@ -99,12 +99,10 @@ void RoceTracker::take_packet(const Cargo& cargo, RocePacket& packet) {
   }
   if (lane == nullptr) lane = open_lane(cargo, packet);
   Novelty novelty = Novelty::kNew;
-  if (lane == nullptr) {
-    ++ledger_.unchecked.untracked;
-  } else if (is_copy(*lane, packet)) {
+  if (lane != nullptr && is_copy(*lane, packet)) {
     novelty = Novelty::kCopy;
     ledger_.count(Topic::kDuplicate, &lane->lane, packet.stamp);
-  } else {
+  } else if (lane != nullptr) {
     novelty = follow(*lane, packet);
   }
   record(cargo, packet, lane, packet.label(), row_for(packet, novelty));
@@ -120,7 +118,12 @@ bool RoceTracker::can_follow(const Cargo& cargo, const RocePacket& packet,
 }
 
 bool RoceTracker::take_management(const Cargo& cargo, RocePacket& packet) {
-  if (packet.snapped || !is_datagram(packet)) return false;
+  if (!is_datagram(packet)) return false;
+  if (packet.snapped) {
+    packet.known = RocePacket::Known::kBth;
+    record(cargo, packet, management_lane(cargo, packet), "MAD", {});
+    return true;
+  }
   roce::cm::Message message;
   const std::optional<Drop> drop = roce::cm::parse_message(packet, message);
   if (drop == Drop::kOtherProtocol) return false;
@@ -133,23 +136,29 @@ bool RoceTracker::take_management(const Cargo& cargo, RocePacket& packet) {
     record(cargo, packet, nullptr, "MAD", {});
     return true;
   }
-  RoceLane* lane = handshakes_.on_message(message, cargo, packet.stamp);
-  // The rest of a handshake that began before the capture.
-  if (lane == nullptr) lane = directory_.find(key_of(cargo, packet));
-  if (lane == nullptr && (lane = open_lane(cargo, packet)) != nullptr) lane->lane.service = "CM";
-  if (lane == nullptr) ++ledger_.unchecked.untracked;
-  if (lane != nullptr && lane->lane.service == "CM" && message.kind == roce::cm::Kind::kRej) {
-    ledger_.note(Topic::kReject, &lane->lane, packet.stamp, "a connection was rejected: {}",
-                 describe(message.reason));
-  }
   const bool refusal = message.kind == roce::cm::Kind::kRej;
+  RoceLane* lane = handshakes_.on_message(message, cargo, packet.stamp);
+  if (lane == nullptr) {
+    lane = management_lane(cargo, packet);
+    if (refusal && lane != nullptr) handshakes_.on_reject(lane->lane, message, packet.stamp);
+  }
   record(cargo, packet, lane, fmt::format("CM {}", name_of(message.kind)),
          {.flags = uint16_t(refusal ? Row::kRefusal : 0)});
   return true;
 }
 
+RoceLane* RoceTracker::management_lane(const Cargo& cargo, const RocePacket& packet) {
+  RoceLane* lane = directory_.find(key_of(cargo, packet));
+  if (lane == nullptr) lane = open_lane(cargo, packet);
+  if (lane != nullptr) lane->lane.service = "CM";
+  return lane;
+}
+
 RoceLane* RoceTracker::open_lane(const Cargo& cargo, const RocePacket& packet) {
-  if (!ledger_.has_room(1)) return nullptr;
+  if (!ledger_.has_room(1)) {
+    ++ledger_.unchecked.untracked;
+    return nullptr;
+  }
   const LaneKey key = key_of(cargo, packet);
   Endpoint source{key.source};
   if (is_datagram(packet)) source.qp = key.source_qp;

@@ -19,6 +19,9 @@ class RoceTracker {
   bool can_follow(const Cargo& cargo, const RocePacket& packet, const RoceLane* lane) const;
   /// Returns whether the packet held a CM message that has been dealt with.
   bool take_management(const Cargo& cargo, RocePacket& packet);
+  /// For CM messages that belong to no handshake in the capture.
+  RoceLane* management_lane(const Cargo& cargo, const RocePacket& packet);
+  /// Null beyond the limit on connections.
   RoceLane* open_lane(const Cargo& cargo, const RocePacket& packet);
   bool is_copy(RoceLane& lane, const RocePacket& packet);
   Novelty follow(RoceLane& lane, const RocePacket& packet);
