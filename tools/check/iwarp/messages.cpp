@@ -64,7 +64,8 @@ bool Messages::is_early_stack() const {
 }
 
 void Messages::on_fpdu(const SeenFpdu& fpdu, int64_t offset) {
-  Row row{.sequence = uint32_t(offset), .flags = Row::kHasSequence};
+  const int64_t end = offset + int64_t(fpdu.wire_size);
+  Row row{.sequence = uint32_t(end), .flags = Row::kHasSequence};
   std::string_view label = "FPDU";
   Segment segment;
   segment.stamp = fpdu.end;
@@ -92,7 +93,7 @@ void Messages::on_fpdu(const SeenFpdu& fpdu, int64_t offset) {
     const bool one_way =
         segment.opcode == Opcode::kWrite || segment.info().queue == ddp::kSendQueue;
     if (segment.last && one_way && cursor.began && has_room()) {
-      sent_.push_back({offset + int64_t(fpdu.wire_size), *cursor.began});
+      sent_.push_back({end, *cursor.began});
       account();
     }
     if (segment.last) cursor.began.reset();

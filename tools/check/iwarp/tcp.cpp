@@ -57,7 +57,7 @@ void Conversation::take(const TcpSegment& segment) {
 void Conversation::trace_tcp(Stream& stream, const TcpSegment& segment, int64_t begin,
                              unsigned flags) {
   const Header& header = segment.header;
-  Row row{.sequence = uint32_t(begin),
+  Row row{.sequence = uint32_t(begin) + uint32_t(segment.payload.size),
           .size = uint16_t(std::min<size_t>(segment.payload.size, UINT16_MAX))};
   std::string_view label = "TCP data";
   if (header.has(kRst)) {
@@ -104,9 +104,8 @@ unsigned Conversation::Stream::on_data(const TcpSegment& segment, int64_t begin)
   latest_begin = begin;
   latest_ip_id = segment.cargo.ip_id;
   latest_time = now;
-  if (flags != 0)
-    add_row(segment.stamp, "TCP data",
-            {.sequence = uint32_t(begin), .flags = uint16_t(flags | Row::kHasSequence)});
+  // Before the FPDUs that it may complete.
+  if (flags != 0 && ledger.traces(lane)) owner.trace_tcp(*this, segment, begin, flags);
   reassembly.add(begin, segment.payload, segment.stamp);
   return flags;
 }

@@ -104,7 +104,7 @@ class Packets {
   details(index) {
     const flags = this.flags(index);
     const [key, detail] = this.rows.words.subarray(this.own[index] * 8 + 4);
-    const position = !this.iwarp ? 'PSN' : flags & Flag.RESPONSE ? 'up to' : 'offset';
+    const position = this.iwarp ? 'up to offset' : 'PSN';
     return [
       flags & Flag.HAS_SEQUENCE && `${position} ${this.sequence(index)}`,
       this.size(index) && `${this.size(index)} B`,

@@ -330,7 +330,12 @@ void Exchange::explain_rewind(const RocePacket& packet, int64_t position, const 
   // A NAK also tells the requester that the response to an earlier READ or atomic is lost.
   const bool obeys_nak = nak && (position >= nak->position || packet.info().has(roce::kPayload));
   if (obeys_nak && nak->rnr_wait) return end_rnr_wait(packet, *nak, original);
-  if (obeys_nak) return lane_.stall(Topic::kLoss, stamp.time - nak->stamp.time);
+  if (obeys_nak) {
+    // All that was sent behind the lost packet was in vain.
+    const auto next = after(position);
+    const Stamp since = next != outstanding_.end() ? next->latest : nak->stamp;
+    return lane_.stall(Topic::kLoss, stamp.time - std::min(since.time, nak->stamp.time));
+  }
 
   if (lost != nullptr) {
     ledger_.note(Topic::kLoss, &lane_, stamp,

@@ -56,14 +56,11 @@ void Exchange::on_sequence_nak(const RocePacket& packet, int64_t position) {
   ledger_.count(Topic::kLoss, &lane_, packet.stamp);
   if (const Request* const passed = find(position)) {
     ledger_.note(Topic::kSequenceNak, lane, packet.stamp,
-                 "the responder lacks PSN {}, which passed in frame {}: it was lost or overtaken "
-                 "after the capture point",
+                 "PSN {} (frame {}) was lost or overtaken after the capture point",
                  packet.psn.value(), passed->latest.frame);
   } else {
     ledger_.note(Topic::kSequenceNak, lane, packet.stamp,
-                 "the responder lacks PSN {}, and so does the capture: it was lost or overtaken "
-                 "before the capture point",
-                 packet.psn.value());
+                 "PSN {} was lost or overtaken before the capture point", packet.psn.value());
   }
   if (position >= acknowledged_ && acknowledge(packet, position)) nak_ = {packet.stamp, position};
 }
