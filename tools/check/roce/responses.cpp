@@ -267,6 +267,8 @@ bool Exchange::acknowledge(const RocePacket& packet, int64_t end) {
 void Exchange::test_claim(const RocePacket& request, int64_t position) {
   if (!claim_) return;
   const bool prompt = request.stamp.time - claim_->stamp.time <= kSkew;
+  // If it has been answered long since, the capture has missed its first sending.
+  if (position <= claim_->position && !prompt) outstanding_.back().resent = true;
   if (position > claim_->position || (prompt && next_ > claim_->position)) {
     settle_claim(true);
   } else if (!prompt && !claim_->stands_against_requests) {
