@@ -11,9 +11,6 @@
 namespace softrnic::check {
 namespace {
 
-/// Few system calls, yet small enough to stay in the cache until the CRC has read it.
-constexpr size_t kBufferSize = 128 << 10;
-
 struct Packing {
   std::string_view magic;
   std::string_view name;
@@ -100,7 +97,7 @@ void Source::make_rereadable() {
   if (size()) return;
   File saved(tmpfile(), fclose);
   if (!saved) refuse_file("save", name_);
-  std::vector<char> block(kBufferSize);
+  std::array<char, 1 << 16> block;
   while (const size_t size = fread(block.data(), 1, block.size(), file_.get())) {
     if (fwrite(block.data(), 1, size, saved.get()) != size) refuse_file("save", name_);
   }
@@ -127,11 +124,11 @@ bool Source::is_same_file(const std::string& path) const {
 
 CaptureReader::CaptureReader(const Source& source)
     : name_(source.name()),
-      buffer_(kBufferSize),
+      buffer_(std::make_unique<Buffer>()),
       capture_(nullptr, pcap_close),
       copy_(nullptr, pcap_dump_close) {
   File file = source.open();
-  setvbuf(file.get(), buffer_.data(), _IOFBF, buffer_.size());
+  setvbuf(file.get(), buffer_->data(), _IOFBF, buffer_->size());
   __fsetlocking(file.get(), FSETLOCKING_BYCALLER);
   refuse_known_mistakes(file.get(), name_);
   std::array<char, PCAP_ERRBUF_SIZE> error{};

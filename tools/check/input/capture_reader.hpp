@@ -5,7 +5,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "tools/check/input/frame.hpp"
 #include "tools/check/input/unwrap.hpp"
@@ -60,10 +59,14 @@ class CaptureReader {
   void finish_copy();
 
  private:
+  /// Large enough for few system calls, and small enough to stay in the cache. The kernel's copy
+  /// takes three times as long on AMD processors unless it is aligned.
+  struct alignas(4096) Buffer : std::array<char, 128 << 10> {};
+
   void on_error();
 
   std::string name_;
-  std::vector<char> buffer_;
+  std::unique_ptr<Buffer> buffer_;
   std::unique_ptr<pcap, void (*)(pcap*)> capture_;
   LinkType link_type_{};
   pcap_pkthdr* header_ = nullptr;

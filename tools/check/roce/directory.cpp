@@ -21,8 +21,11 @@ size_t Directory::Hash::operator()(const LaneKey& key) const {
 }
 
 RoceLane* Directory::find(const LaneKey& key) {
+  if (latest_ != nullptr && latest_->first == key) return latest_->second;
   const auto found = by_key_.find(key);
-  return found == by_key_.end() ? nullptr : found->second;
+  if (found == by_key_.end()) return nullptr;
+  latest_ = &*found;
+  return found->second;
 }
 
 RoceLane& Directory::open(Transport transport, std::string_view service, const Endpoint& source,
@@ -33,7 +36,10 @@ RoceLane& Directory::open(Transport transport, std::string_view service, const E
 
 void Directory::file(const LaneKey& key, RoceLane& lane) { by_key_[key] = &lane; }
 
-void Directory::forget(const LaneKey& key) { by_key_.erase(key); }
+void Directory::forget(const LaneKey& key) {
+  latest_ = nullptr;
+  by_key_.erase(key);
+}
 
 void Directory::pair(RoceLane& one, RoceLane& other, Pairing pairing) {
   for (RoceLane* const lane : {&one, &other}) {

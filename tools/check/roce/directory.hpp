@@ -92,6 +92,8 @@ class Directory {
   RoceContext& context_;
   std::deque<RoceLane> lanes_;
   std::unordered_map<LaneKey, RoceLane*, Hash> by_key_;
+  /// Packets come in bursts, so the latest entry is often the next.
+  const std::pair<const LaneKey, RoceLane*>* latest_ = nullptr;
   std::map<std::pair<net::IpAddress, net::IpAddress>, Route> routes_;
 };
 

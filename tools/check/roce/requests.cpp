@@ -63,7 +63,8 @@ Exchange::Request* Exchange::find(int64_t position) {
 }
 
 const Exchange::Request* Exchange::predecessor(int64_t position) {
-  const Request* const before = find(position - 1);
+  const bool is_next = !outstanding_.empty() && end_of(outstanding_.back()) == position;
+  const Request* const before = is_next ? &outstanding_.back() : find(position - 1);
   if (before != nullptr) return before->faulty ? nullptr : before;
   return retired_ && !retired_->faulty && end_of(*retired_) == position ? &*retired_ : nullptr;
 }
@@ -110,7 +111,7 @@ Novelty Exchange::on_request(const RocePacket& packet) {
   const bool reliable = roce::service_of(packet.opcode) == roce::Service::kRc;
   const bool full = outstanding_.size() > (reliable ? kMostOutstanding : 64) ||
                     share_.total() > kMostOutstandingInAll;
-  retire(packet.stamp);
+  if (position < acknowledged_) retire(packet.stamp);
   if (full && !outstanding_.empty()) {
     acknowledged_ = end_of(outstanding_.front());
     retire(packet.stamp, false);
@@ -179,8 +180,12 @@ void Exchange::admit(const RocePacket& packet, int64_t position) {
     if (const auto work = work_of(info.operation)) ++lane_.operations[size_t(*work)];
   }
   if (position > next_) holes_end_ = position;
+  if (position >= next_) {
+    outstanding_.push_back(request);
+  } else {
+    outstanding_.insert(after(position), request);
+  }
   next_ = std::max(next_, end_of(request));
-  outstanding_.insert(after(position), request);
   share_.set(outstanding_.size());
 }
 

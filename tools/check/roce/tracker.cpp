@@ -105,7 +105,9 @@ void RoceTracker::take_packet(const Cargo& cargo, RocePacket& packet) {
   } else if (lane != nullptr) {
     novelty = follow(*lane, packet);
   }
-  record(cargo, packet, lane, packet.label(), row_for(packet, novelty));
+  const bool is_shown = ledger_.trace || packet.icrc == Icrc::kWrong;
+  record(cargo, packet, lane, is_shown ? packet.label() : "",
+         is_shown ? row_for(packet, novelty) : Row());
 }
 
 // A receiver drops a packet with a wrong ICRC, and any of its fields may be the damaged one. But
