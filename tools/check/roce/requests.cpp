@@ -371,6 +371,8 @@ void Exchange::end_rnr_wait(const RocePacket& packet, const Nak& nak, const Requ
   lane_.rnr_asked += asked;
   const Request* const refused = find(nak.position);
   if (original == nullptr || refused == nullptr || has_lost() || !pairing_is_sure()) return;
+  // The loss of a response just before the NAK makes the requester go back at once.
+  if (!unanswered_.empty() || (retired_ && retired_->fetches())) return;
   const Duration since_sent = packet.stamp.time - refused->latest.time;
   if (since_sent >= asked * 3 / 4 || since_sent >= least_timeout_) return;
   violate(Topic::kRnrTimer, &lane_, packet,
