@@ -1,6 +1,11 @@
 add_library(rocev2 STATIC
+  cm/communication.cpp
+  cm/letter.cpp
+  cm/manager.cpp
   cm/message.cpp
+  cm/port_table.cpp
   engine.cpp
+  grh.cpp
   icrc.cpp
   packet.cpp
   path.cpp
@@ -8,5 +13,6 @@ add_library(rocev2 STATIC
   replies.cpp
   requester.cpp
   responder.cpp
-  send_window.cpp)
+  send_window.cpp
+  ud_endpoint.cpp)
 target_link_libraries(rocev2 PUBLIC stack_rdma PRIVATE PkgConfig::isal)

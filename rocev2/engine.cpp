@@ -1,6 +1,8 @@
 #include "rocev2/engine.hpp"
 
+#include "rocev2/admit.hpp"
 #include "rocev2/rc_endpoint.hpp"
+#include "rocev2/ud_endpoint.hpp"
 #include "stack/base/error.hpp"
 #include "stack/rdma/limits.hpp"
 
@@ -11,37 +13,43 @@ constexpr uint32_t kIndexBits = 16;
 constexpr uint32_t kIndexMask = (1 << kIndexBits) - 1;
 /// QP 0 and QP 1 are the management QPs.
 constexpr uint32_t kFirstFreeNumber = 2;
-/// The top bit only tells a full member of the partition from a limited one.
-constexpr uint16_t kPartitionMask = 0x7fff;
+constexpr size_t kMostWaitingBytes = 4 << 20;
 constexpr Duration kPushBackPause = 20us;
 
 }  // namespace
 
-Engine::Engine(const net::LinkProperties& link, Counters& counters, RandomSource random)
-    : link_(link), counters_(counters), random_(std::move(random)), endpoints_(kIndexMask + 1) {}
+Engine::Engine(const net::LinkProperties& link, Counters& counters, RandomSource random,
+               cm::Registry* registry)
+    : link_(link),
+      counters_(counters),
+      random_(random),
+      cm_(link_, counters, std::move(random), registry),
+      endpoints_(kIndexMask + 1) {}
 
 std::unique_ptr<rdma::Endpoint> Engine::attach(rdma::QueuePair& qp) {
-  if (qp.setup().type != IBV_QPT_RC) {
-    refuse(EOPNOTSUPP, "qp_type {} is not supported; use IBV_QPT_RC", unsigned(qp.setup().type));
-  }
-  return std::make_unique<RcEndpoint>(*this, qp);
+  const ibv_qp_type type = qp.setup().type;
+  if (type == IBV_QPT_RC) return std::make_unique<RcEndpoint>(*this, qp);
+  if (type == IBV_QPT_UD) return std::make_unique<UdEndpoint>(*this, qp);
+  refuse(EOPNOTSUPP, "qp_type {} is not supported; use IBV_QPT_RC or IBV_QPT_UD", unsigned(type));
+}
+
+net::Flow Engine::resolve(const ibv_ah_attr& address, const rdma::Port& port) const {
+  net::Flow flow = resolve_address(address, port);
+  flow.unreliable = true;
+  return flow;
 }
 
 void Engine::receive(net::Datagram& datagram, Time now) {
   counters_.add(Counter::kPacketsReceived);
   counters_.add(Counter::kBytesReceived, datagram.payload.size());
-  if (datagram.payload.size() < kBthSize + kIcrcSize) return counters_.drop(Drop::kTruncated);
-  if (!verify_icrc(datagram)) return counters_.drop(Drop::kBadIcrc);
   Packet packet;
-  if (const auto drop = parse_packet(datagram.payload, packet)) return counters_.drop(*drop);
-  if (((packet.pkey ^ rdma::kDefaultPkey) & kPartitionMask) != 0) {
-    return counters_.drop(Drop::kBadPkey);
-  }
+  if (const auto drop = admit(datagram, packet)) return counters_.drop(*drop);
+  if (packet.destination_qp == cm::kManagementQp) return cm_.receive(packet, datagram.flow, now);
   Endpoint* const endpoint = endpoints_[packet.destination_qp & kIndexMask];
   if (endpoint == nullptr || packet.destination_qp >> kIndexBits != link_.qpn_prefix) {
     return counters_.drop(Drop::kUnknownQp);
   }
-  endpoint->receive(packet, datagram.flow, now);
+  endpoint->receive(packet, datagram, now);
 }
 
 size_t Engine::transmit(net::DatagramSender& sender, Time now) {
@@ -61,13 +69,18 @@ size_t Engine::transmit(net::DatagramSender& sender, Time now) {
     if (endpoint.holds_ack()) holding_.push_back(endpoint);
   }
   ready_.splice(ready_.end(), unfinished);
+  // Last, so that a DREQ does not overtake the ACKs that its QP owes.
+  cm_.transmit(out);
   resume_ = out.blocked() ? now + kPushBackPause : kAtOnce;
   return out.sent();
 }
 
 Time Engine::next_deadline() const {
-  return std::min(ready_.empty() ? kNever : resume_, timers_.next_deadline());
+  const bool idle = ready_.empty() && !cm_.has_letters();
+  return std::min({idle ? kNever : resume_, timers_.next_deadline(), cm_.next_deadline()});
 }
+
+bool Engine::is_full() const { return waiting_bytes >= kMostWaitingBytes; }
 
 void Engine::release_held() {
   for (Endpoint& endpoint : holding_) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "rocev2/cm/manager.hpp"
 #include "rocev2/outbox.hpp"
 #include "rocev2/send_window.hpp"
 #include "stack/base/counters.hpp"
@@ -35,12 +36,12 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
 
     uint32_t number() const final { return number_; }
 
-    virtual void receive(const Packet& packet, const net::Flow& flow, Time now) = 0;
+    virtual void receive(const Packet& packet, const net::Datagram& datagram, Time now) = 0;
     /// Returns true if it has more to send at once.
     virtual bool transmit(Outbox& out) = 0;
     virtual Time next_deadline() const = 0;
-    virtual bool holds_ack() const = 0;
-    virtual void release_ack() = 0;
+    virtual bool holds_ack() const { return false; }
+    virtual void release_ack() {}
 
    protected:
     Engine& engine() const { return engine_; }
@@ -52,19 +53,29 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
     uint32_t number_;
   };
 
-  Engine(const net::LinkProperties& link, Counters& counters, RandomSource random);
+  Engine(const net::LinkProperties& link, Counters& counters, RandomSource random,
+         cm::Registry* registry = nullptr);
 
   std::unique_ptr<rdma::Endpoint> attach(rdma::QueuePair& qp) override;
+  std::unique_ptr<rdma::Connector> open_connector(rdma::Service service) override {
+    return cm_.open_connector(service);
+  }
+  net::Flow resolve(const ibv_ah_attr& address, const rdma::Port& port) const override;
 
   void receive(net::Datagram& datagram, Time now) override;
   size_t transmit(net::DatagramSender& sender, Time now) override;
   Time next_deadline() const override;
   void release_held() override;
+  bool is_full() const override;
 
   const net::LinkProperties& link() const { return link_; }
   Counters& counters() const { return counters_; }
   /// The buffer that `path` leads to. On sockets, each QP number prefix at an address has its own.
   std::shared_ptr<PeerBuffer> peer_buffer(const Path& path);
+  const cm::Manager& cm() const { return cm_; }
+
+  /// The memory of the datagrams that wait for a receive, at all QPs together.
+  size_t waiting_bytes = 0;
 
  private:
   template <typename Tag>
@@ -78,6 +89,7 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   net::LinkProperties link_;
   Counters& counters_;
   RandomSource random_;
+  cm::Manager cm_;
   /// By the low 16 bits of the QP number.
   std::vector<Endpoint*> endpoints_;
   size_t endpoint_count_ = 0;

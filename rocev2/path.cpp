@@ -43,7 +43,7 @@ ibv_mtu path_mtu_for(uint32_t ethernet_mtu) {
   return mtu;
 }
 
-void check_address(const ibv_ah_attr& address, const rdma::Port& port) {
+net::Flow resolve_address(const ibv_ah_attr& address, const rdma::Port& port) {
   if (address.is_global == 0) {
     refuse(EINVAL, "RoCE needs ah_attr.is_global = 1 and a GID; {}", list_gids(port));
   }
@@ -64,26 +64,25 @@ void check_address(const ibv_ah_attr& address, const rdma::Port& port) {
     refuse(EINVAL, "ah_attr.grh.dgid {} and sgid_index {} are of different IP versions; {}",
            destination.to_string(), address.grh.sgid_index, list_gids(port));
   }
+  const ibv_global_route& route = address.grh;
+  return {
+      .source = *source,
+      .destination = destination,
+      .traffic_class = route.traffic_class,
+      // IP cannot send with a hop limit of 0, which programs written for InfiniBand leave there.
+      .hop_limit = route.hop_limit != 0 ? route.hop_limit : net::kDefaultHopLimit,
+      .flow_label = route.flow_label & kFlowLabelMask,
+      .interface = port.interface_index};
 }
 
-Path make_path(uint32_t local_qp, const ibv_qp_attr& attributes, const rdma::Port& port,
+Path make_path(net::Flow flow, uint32_t local_qp, uint32_t remote_qp, uint32_t mtu,
                const net::LinkProperties& link) {
-  const ibv_global_route& route = attributes.ah_attr.grh;
-  Path path{{}, attributes.dest_qp_num, rdma::mtu_bytes(attributes.path_mtu)};
-  net::Flow& flow = path.flow;
-  flow.source = port.gid(route.sgid_index).value_or(net::IpAddress());
-  flow.destination = net::IpAddress(route.dgid.raw);
-  flow.traffic_class = route.traffic_class;
-  // IP cannot send with a hop limit of 0, which programs written for InfiniBand leave there.
-  if (route.hop_limit != 0) flow.hop_limit = route.hop_limit;
-  flow.flow_label = route.flow_label & kFlowLabelMask;
-  if (flow.flow_label == 0) flow.flow_label = flow_label_for(local_qp, path.remote_qp);
+  if (flow.flow_label == 0) flow.flow_label = flow_label_for(local_qp, remote_qp);
   const auto entropy = uint16_t(0xc000 | ((flow.flow_label ^ flow.flow_label >> 14) & 0x3fff));
   flow.source_port = link.free_source_port ? entropy : link.udp_port;
   flow.destination_port = link.udp_port;
-  flow.interface = port.interface_index;
-  flow.stream = path.remote_qp;
-  return path;
+  flow.stream = remote_qp;
+  return {flow, remote_qp, mtu};
 }
 
 }  // namespace softrnic::roce

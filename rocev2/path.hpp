@@ -26,11 +26,11 @@ struct Path {
 /// The largest path MTU whose packets fit, with IPv6 and the longest transport headers.
 ibv_mtu path_mtu_for(uint32_t ethernet_mtu);
 
-/// Throws, naming the field, if RoCE cannot use `address`.
-void check_address(const ibv_ah_attr& address, const rdma::Port& port);
+/// The IP side of `address`. Throws, naming the field, if RoCE cannot use it.
+net::Flow resolve_address(const ibv_ah_attr& address, const rdma::Port& port);
 
-/// From attributes whose address has passed `check_address`.
-Path make_path(uint32_t local_qp, const ibv_qp_attr& attributes, const rdma::Port& port,
+/// Gives `flow` its UDP ports, and a flow label if it has none.
+Path make_path(net::Flow flow, uint32_t local_qp, uint32_t remote_qp, uint32_t mtu,
                const net::LinkProperties& link);
 
 }  // namespace softrnic::roce

@@ -2,10 +2,28 @@
 
 #include <utility>
 
-namespace softrnic::roce {
+#include "stack/rdma/qp_attributes.hpp"
 
-void RcEndpoint::check_address(const ibv_ah_attr& address, const rdma::Port& port) const {
-  roce::check_address(address, port);
+namespace softrnic::roce {
+namespace {
+
+bool makes_path(ibv_qp_state from, ibv_qp_state to) {
+  return to == IBV_QPS_RTR || (to == IBV_QPS_SQD && from == IBV_QPS_SQD);
+}
+
+}  // namespace
+
+uint32_t RcEndpoint::opcodes() const {
+  return rdma::opcode_set(IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE,
+                          IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP,
+                          IBV_WR_ATOMIC_FETCH_AND_ADD);
+}
+
+ibv_qp_attr RcEndpoint::plan_change(const ibv_qp_attr& change, int mask,
+                                    const rdma::Port& port) const {
+  const ibv_qp_attr next = rdma::apply_change(IBV_QPT_RC, qp_.attributes(), change, mask, port);
+  if (makes_path(qp_.state(), next.qp_state)) resolve_address(next.ah_attr, port);
+  return next;
 }
 
 void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
@@ -16,8 +34,10 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
     established_ = false;
     return;
   }
-  if (state == IBV_QPS_RTR || (state == IBV_QPS_SQD && previous == IBV_QPS_SQD)) {
-    path_ = make_path(number(), qp_.attributes(), port, engine().link());
+  if (makes_path(previous, state)) {
+    const ibv_qp_attr& attributes = qp_.attributes();
+    path_ = make_path(resolve_address(attributes.ah_attr, port), number(), attributes.dest_qp_num,
+                      rdma::mtu_bytes(attributes.path_mtu), engine().link());
     if (!responder_) responder_.emplace(qp_, path_, engine().counters());
     responder_->replies().set_limit(qp_.attributes().max_dest_rd_atomic);
   } else if (!requester_) {
@@ -30,7 +50,8 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   wake();
 }
 
-void RcEndpoint::receive(const Packet& packet, const net::Flow& flow, Time now) {
+void RcEndpoint::receive(const Packet& packet, const net::Datagram& datagram, Time now) {
+  const net::Flow& flow = datagram.flow;
   Counters& counters = engine().counters();
   if (!responder_ || qp_.state() == IBV_QPS_ERR) return counters.drop(Drop::kWrongState);
   if (flow.source != path_.flow.destination || flow.destination != path_.flow.source) {

@@ -13,11 +13,13 @@ class RcEndpoint final : public Engine::Endpoint {
  public:
   RcEndpoint(Engine& engine, rdma::QueuePair& qp) : Endpoint(engine), qp_(qp) {}
 
-  void check_address(const ibv_ah_attr& address, const rdma::Port& port) const override;
+  uint32_t opcodes() const override;
+  ibv_qp_attr plan_change(const ibv_qp_attr& change, int mask,
+                          const rdma::Port& port) const override;
   void on_modified(ibv_qp_state previous, const rdma::Port& port) override;
   void on_send_posted() override { wake(); }
 
-  void receive(const Packet& packet, const net::Flow& flow, Time now) override;
+  void receive(const Packet& packet, const net::Datagram& datagram, Time now) override;
   bool transmit(Outbox& out) override;
   Time next_deadline() const override;
   bool holds_ack() const override;

@@ -62,8 +62,8 @@ void Requester::on_rnr_nak(uint8_t timer, Time now) {
   if (rnr_end_ != kNever) return;
   const uint8_t limit = qp_.attributes().rnr_retry;
   if (limit != kRetryForEver && rnr_retries_++ >= limit) {
-    return fail(IBV_WC_RNR_RETRY_EXC_ERR,
-                fmt::format("the peer has no receive posted, and rnr_retry is {}", limit));
+    return qp_.fail_send(IBV_WC_RNR_RETRY_EXC_ERR,
+                         fmt::format("the peer has no receive posted, and rnr_retry is {}", limit));
   }
   retries_ = 0;
   timeout_ = kNever;
@@ -74,15 +74,17 @@ void Requester::on_rnr_nak(uint8_t timer, Time now) {
 
 void Requester::on_error_nak(NakCode code) {
   if (code == NakCode::kInvalidRequest) {
-    fail(IBV_WC_REM_INV_REQ_ERR,
-         "the peer calls the request invalid; check its receive size, qp_access_flags, "
-         "max_dest_rd_atomic and path_mtu, and an atomic's alignment");
+    qp_.fail_send(IBV_WC_REM_INV_REQ_ERR,
+                  "the peer calls the request invalid; check its receive size, qp_access_flags, "
+                  "max_dest_rd_atomic and path_mtu, and an atomic's alignment");
   } else if (code == NakCode::kRemoteAccess) {
-    fail(IBV_WC_REM_ACCESS_ERR,
-         fmt::format("the peer denies access to {} bytes at {:#x} with rkey {:#x}",
-                     sends_.front().length, sends_.front().remote_address, sends_.front().rkey));
+    qp_.fail_send(
+        IBV_WC_REM_ACCESS_ERR,
+        fmt::format("the peer denies access to {} bytes at {:#x} with rkey {:#x}",
+                    sends_.front().length, sends_.front().remote_address, sends_.front().rkey));
   } else {
-    fail(IBV_WC_REM_OP_ERR, "the peer could not carry out the request; check its receive's lkey");
+    qp_.fail_send(IBV_WC_REM_OP_ERR,
+                  "the peer could not carry out the request; check its receive's lkey");
   }
 }
 
@@ -91,18 +93,19 @@ void Requester::on_fetched(const Packet& response, Time now) {
   const rdma::SendWqe& wqe = sends_.front();
   const bool atomic = response.opcode == Opcode::kAtomicAck;
   if (!wqe.fetches() || atomic != wqe.is_atomic()) {
-    return fail(IBV_WC_BAD_RESP_ERR, "the response is of another kind than the request");
+    return qp_.fail_send(IBV_WC_BAD_RESP_ERR, "the response is of another kind than the request");
   }
-  const uint64_t offset = (acknowledged_ - wqe.first_packet) * path_.mtu;
+  const uint64_t offset = (acknowledged_ - wqe.position) * path_.mtu;
   const Bytes data = atomic ? bytes_of(response.original) : response.payload;
   if (data.size() != path_.piece(wqe.length, offset)) {
-    return fail(IBV_WC_BAD_RESP_ERR,
-                fmt::format("a READ response has {} bytes, not {}; do the path MTUs differ?",
-                            data.size(), path_.piece(wqe.length, offset)));
+    return qp_.fail_send(
+        IBV_WC_BAD_RESP_ERR,
+        fmt::format("a READ response has {} bytes, not {}; do the path MTUs differ?", data.size(),
+                    path_.piece(wqe.length, offset)));
   }
   const rdma::AccessFault fault = qp_.domain().scatter(wqe.list(), offset, data);
   if (fault != rdma::AccessFault::kNone) {
-    return fail(IBV_WC_LOC_PROT_ERR, fmt::format("sg_list: {}", describe(fault)));
+    return qp_.fail_send(IBV_WC_LOC_PROT_ERR, fmt::format("sg_list: {}", describe(fault)));
   }
   advance_to(acknowledged_ + 1, now);
 }
@@ -144,11 +147,12 @@ void Requester::on_gap(Time now) {
 void Requester::retry(bool timed_out, Time now) {
   const ibv_qp_attr& attributes = qp_.attributes();
   if (retries_++ >= attributes.retry_cnt) {
-    return fail(IBV_WC_RETRY_EXC_ERR,
-                fmt::format("no answer from QP {:#x} at {} after {} retries; check that it is in "
-                            "RTR with rq_psn {:#x}, and that UDP port {} gets through",
-                            path_.remote_qp, path_.flow.destination.to_string(),
-                            attributes.retry_cnt, first_psn_.value(), path_.flow.destination_port));
+    return qp_.fail_send(
+        IBV_WC_RETRY_EXC_ERR,
+        fmt::format("no answer from QP {:#x} at {} after {} retries; check that it is in "
+                    "RTR with rq_psn {:#x}, and that UDP port {} gets through",
+                    path_.remote_qp, path_.flow.destination.to_string(), attributes.retry_cnt,
+                    first_psn_.value(), path_.flow.destination_port));
   }
   timeout_ = ack_deadline(attributes.timeout, now);
   rewind(timed_out);
@@ -214,14 +218,14 @@ bool Requester::start(rdma::SendWqe& wqe) {
     fail_locally(fault);
     return false;
   }
-  wqe.first_packet = assigned_;
+  wqe.position = assigned_;
   assigned_ = end_of(wqe);
   ++started_;
   return true;
 }
 
 uint32_t Requester::send_data(const rdma::SendWqe& wqe, bool last_of_turn, Outbox& out) {
-  const uint64_t offset = (next_ - wqe.first_packet) * path_.mtu;
+  const uint64_t offset = (next_ - wqe.position) * path_.mtu;
   const uint32_t size = path_.piece(wqe.length, offset);
   const bool last = offset + size == wqe.length;
   const bool write = wqe.opcode == IBV_WR_RDMA_WRITE || wqe.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
@@ -238,10 +242,7 @@ uint32_t Requester::send_data(const rdma::SendWqe& wqe, bool last_of_turn, Outbo
   headers.immediate = boost::endian::big_to_native(wqe.immediate);
 
   rdma::AccessFault fault = rdma::AccessFault::kNone;
-  const bool sent = out.send(path_, headers, size, [&](MutableBytes payload) {
-    fault = qp_.gather(wqe, offset, payload);
-    return fault == rdma::AccessFault::kNone;
-  });
+  const bool sent = out.send(path_, headers, qp_, wqe, offset, size, fault);
   if (fault != rdma::AccessFault::kNone) fail_locally(fault);
   if (!sent) return 0;
   since_ack_request_ = headers.ack_request ? 0 : since_ack_request_ + 1;
@@ -252,7 +253,7 @@ uint32_t Requester::send_data(const rdma::SendWqe& wqe, bool last_of_turn, Outbo
 // bounds are fixed, because a repeated request must lie within the one that it repeats.
 uint32_t Requester::send_fetch(const rdma::SendWqe& wqe, Outbox& out) {
   const uint32_t part = std::max(window_.largest() / 2, 1U);
-  const uint64_t index = next_ - wqe.first_packet;
+  const uint64_t index = next_ - wqe.position;
   const auto packets = uint32_t(std::min(part - index % part, end_of(wqe) - next_));
   const uint64_t in_flight = next_ - acknowledged_;
   if (fetches_.size() >= std::max<size_t>(qp_.attributes().max_rd_atomic, 1)) return 0;
@@ -283,12 +284,7 @@ uint32_t Requester::send_fetch(const rdma::SendWqe& wqe, Outbox& out) {
 // when it is the oldest.
 void Requester::fail_locally(rdma::AccessFault fault) {
   if (cursor_ != sends_.head()) return;
-  fail(IBV_WC_LOC_PROT_ERR, fmt::format("sg_list: {}", describe(fault)));
-}
-
-void Requester::fail(ibv_wc_status status, std::string_view reason) {
-  qp_.fail(fmt::format("send wr_id {:#x}: {}", sends_.front().id, reason));
-  qp_.complete_send(status);
+  qp_.fail_send(IBV_WC_LOC_PROT_ERR, fmt::format("sg_list: {}", describe(fault)));
 }
 
 }  // namespace softrnic::roce

@@ -1,8 +1,6 @@
 // The requester of an RC QP: turns send WQEs into packets, and responses into completions.
 #pragma once
 
-#include <string_view>
-
 #include "rocev2/outbox.hpp"
 #include "rocev2/send_window.hpp"
 #include "stack/base/ring.hpp"
@@ -40,10 +38,9 @@ class Requester {
   uint32_t send_data(const rdma::SendWqe& wqe, bool last_of_turn, Outbox& out);
   uint32_t send_fetch(const rdma::SendWqe& wqe, Outbox& out);
   void fail_locally(rdma::AccessFault fault);
-  void fail(ibv_wc_status status, std::string_view reason);
 
   uint64_t end_of(const rdma::SendWqe& wqe) const {
-    return wqe.first_packet + path_.packets(wqe.length);
+    return wqe.position + path_.packets(wqe.length);
   }
 
   rdma::QueuePair& qp_;

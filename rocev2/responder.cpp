@@ -5,6 +5,7 @@
 #include <atomic>
 #include <utility>
 
+#include "rocev2/arrival.hpp"
 #include "stack/rdma/limits.hpp"
 
 namespace softrnic::roce {
@@ -51,7 +52,7 @@ void Responder::on_request(const Packet& request, Time now) {
   if (auto fault = check_operation(request)) return refuse(*fault, request.psn);
   if (auto fault = check_opcode_order(request)) return refuse(*fault, request.psn);
   if (auto fault = check_length(request)) return refuse(*fault, request.psn);
-  if (takes_a_receive(request.info()) && qp_.receives().empty()) return report_not_ready();
+  if (takes_a_receive(request.info()) && !qp_.claim_receive()) return report_not_ready();
   if (auto fault = execute(request)) return refuse(*fault, request.psn);
   advance(request, now);
 }
@@ -157,13 +158,7 @@ Responder::Check Responder::execute_send(const Packet& request) {
                              wqe.length, wqe.id),
                  IBV_WC_LOC_LEN_ERR};
   }
-  // With one SGE, scattering checks everything before it writes.
-  const bool check_first = received_ == 0 && wqe.sge_count > 1 && !request.payload.empty();
-  rdma::AccessFault fault = check_first ? qp_.domain().check(wqe.list(), IBV_ACCESS_LOCAL_WRITE)
-                                        : rdma::AccessFault::kNone;
-  if (fault == rdma::AccessFault::kNone) {
-    fault = qp_.domain().scatter(wqe.list(), received_, request.payload);
-  }
+  const rdma::AccessFault fault = qp_.scatter(received_, request.payload);
   if (fault == rdma::AccessFault::kNone) return std::nullopt;
   return Fault{NakCode::kRemoteOperation,
                fmt::format("sg_list of receive wr_id {:#x}: {}", wqe.id, describe(fault)),
@@ -196,12 +191,13 @@ Responder::Check Responder::execute_atomic(const Packet& request) {
   const RemoteRange range{request.remote.address, request.remote.rkey, sizeof(uint64_t)};
   const rdma::Access word =
       qp_.domain().access(range.rkey, range.address, range.length, IBV_ACCESS_REMOTE_ATOMIC);
-  if ((range.address | reinterpret_cast<uintptr_t>(word.memory.data())) % sizeof(uint64_t) != 0) {
+  uint64_t* const aligned = rdma::aligned_word(range.address, word.memory);
+  if (word ? aligned == nullptr : range.address % sizeof(uint64_t) != 0) {
     return Fault{NakCode::kInvalidRequest,
                  fmt::format("the atomic at {:#x} is not aligned to 8 bytes", range.address)};
   }
   if (!word) return Fault{NakCode::kRemoteAccess, denial("atomic", range, word.fault)};
-  const std::atomic_ref value(*reinterpret_cast<uint64_t*>(word.memory.data()));
+  const std::atomic_ref value(*aligned);
   uint64_t original = request.compare;
   if (request.opcode == Opcode::kFetchAdd) {
     original = value.fetch_add(request.swap_or_add);
@@ -230,14 +226,7 @@ void Responder::advance(const Packet& request, Time now) {
   }
   if (!info.has(kLast)) return hold_.release();
 
-  if (takes_a_receive(info)) {
-    rdma::Arrival arrival;
-    arrival.opcode = info.operation == Operation::kSend ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM;
-    arrival.length = received_;
-    if (info.has(kImmediate)) arrival.immediate = boost::endian::native_to_big(request.immediate);
-    arrival.solicited = request.solicited;
-    qp_.complete_receive(arrival);
-  }
+  if (takes_a_receive(info)) qp_.complete_receive(arrival_of(request, received_));
   if (info.has(kPayload)) hold_.on_message(now);
   msn_ = (msn_ + 1) & kMsnMask;
   message_.reset();

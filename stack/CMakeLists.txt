@@ -16,6 +16,7 @@ add_subdirectory(net/tcp)
 
 add_library(stack_rdma STATIC
   rdma/completion_queue.cpp
+  rdma/connector.cpp
   rdma/memory.cpp
   rdma/qp_attributes.cpp
   rdma/queue_pair.cpp
@@ -28,16 +29,22 @@ target_link_libraries(stack_progress PUBLIC stack_base)
 add_library(stack_link STATIC
   link/capture.cpp
   link/capture_file.cpp
+  link/capture_stream.cpp
   link/dpdk/port_spec.cpp
   link/ethernet_link.cpp
   link/ethernet_tcp_link.cpp
   link/fault_link.cpp
   link/fault_port.cpp
   link/fault_spec.cpp
+  link/fault_stream.cpp
   link/ip_host.cpp
   link/simulated_network.cpp
   link/sockets/interfaces.cpp
+  link/sockets/local_pacer.cpp
   link/sockets/port_group.cpp
+  link/sockets/routes.cpp
+  link/sockets/tcp_link.cpp
+  link/sockets/tcp_socket.cpp
   link/sockets/udp_receiver.cpp
   link/sockets/udp_sender.cpp)
 target_link_libraries(stack_link PUBLIC stack_tcp stack_progress PRIVATE PkgConfig::pcap)

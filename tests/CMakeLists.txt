@@ -2,36 +2,48 @@ string(APPEND CMAKE_CXX_FLAGS_RELEASE " -O1")  # They build in half the time.
 
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
+pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 
 add_subdirectory(tcp)
 
 # The engines and the parts of the stack, without any I/O but files.
 add_executable(unit_tests
+  simulation/cm_test.cpp
   simulation/errors_test.cpp
   simulation/hardware_replay_test.cpp
+  simulation/iwarp_connection_test.cpp
+  simulation/iwarp_test.cpp
   simulation/operations_test.cpp
   simulation/qp_states_test.cpp
   simulation/random_workload_test.cpp
   simulation/recovery_test.cpp
   simulation/responder_test.cpp
+  simulation/ud_test.cpp
   support/captures.cpp
+  support/iwarp.cpp
+  support/node.cpp
+  support/pipes.cpp
   support/simulation.cpp
   unit/codec_test.cpp
   unit/ethernet_link_test.cpp
   unit/fault_test.cpp
+  unit/iwarp_codec_test.cpp
   unit/memory_test.cpp)
-target_link_libraries(unit_tests PRIVATE rocev2 stack_link PkgConfig::pcap GTest::gmock_main rapidcheck)
+target_link_libraries(unit_tests PRIVATE ddp rocev2 stack_link PkgConfig::pcap GTest::gmock_main rapidcheck)
 target_compile_definitions(unit_tests PRIVATE SOFTRNIC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Plain verbs programs, which know nothing of softrnic. The tests in programs/ run them.
-add_library(verbs_support STATIC support/verbs.cpp)
-target_link_libraries(verbs_support PUBLIC PkgConfig::verbs fmt::fmt)
+add_library(verbs_support STATIC support/rdma_cm.cpp support/verbs.cpp)
+target_link_libraries(verbs_support PUBLIC PkgConfig::verbs PkgConfig::rdmacm fmt::fmt)
 
 add_executable(verify verify/main.cpp verify/workload.cpp)
 target_link_libraries(verify PRIVATE verbs_support Boost::headers CLI11::CLI11 Threads::Threads)
 
 add_executable(verbs_tests verbs/events_test.cpp verbs/objects_test.cpp verbs/process_test.cpp)
 target_link_libraries(verbs_tests PRIVATE verbs_support GTest::gmock_main)
+
+add_executable(cm_tests verbs/cm_test.cpp)
+target_link_libraries(cm_tests PRIVATE verbs_support GTest::gmock_main)
 
 add_executable(stream verify/stream.cpp)
 target_link_libraries(stream PRIVATE verbs_support Threads::Threads)

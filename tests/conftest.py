@@ -1,5 +1,6 @@
 """An installed softrnic, and hosts on which it runs without root."""
 
+import contextlib
 import json
 import shutil
 import subprocess
@@ -25,7 +26,7 @@ def prefix():
     for directory in open_directory(0o755):
         subprocess.run(["cmake", "--install", BUILD, "--prefix", directory], check=True,
                        stdout=subprocess.DEVNULL, umask=0o022)
-        for program in ("verify", "stream", "verbs_tests"):
+        for program in ("verify", "stream", "verbs_tests", "cm_tests"):
             Path(shutil.copy(BUILD / "tests" / program, directory / "bin")).chmod(0o755)
         yield directory
 
@@ -50,6 +51,20 @@ def raw_softrnic(prefix):
 @pytest.fixture(scope="session")
 def verify(prefix):
     return str(prefix / "bin/verify")
+
+
+@pytest.fixture(scope="session")
+def brokers(prefix):
+    """Lists the processes that run this test session's own copy of the broker."""
+    def find():
+        found = []
+        for link in Path("/proc").glob("[0-9]*/exe"):
+            with contextlib.suppress(OSError):
+                if link.readlink() == prefix / "lib/softrnic/softrnic-broker":
+                    found.append(int(link.parent.name))
+        return found
+
+    return find
 
 
 @pytest.fixture
@@ -92,8 +107,8 @@ def veth(two_hosts, softrnic):
 def af_packet(two_hosts, raw_softrnic):
     """Two DPDK ports on the veth pair, with addresses that the kernel does not know."""
     return tuple(
-        softrnic_end(h, raw_softrnic, f"192.0.2.{n}").with_options(
-            "--dpdk", "net_af_packet0,iface=eth0", "--addr", f"192.0.2.1{n}/24")
+        softrnic_end(h, raw_softrnic, f"192.0.2.{n}").on_dpdk(
+            "net_af_packet0,iface=eth0", f"192.0.2.1{n}")
         for n, h in enumerate(two_hosts, 1))
 
 

@@ -1,7 +1,9 @@
 add_library(provider STATIC
   attributes.cpp
+  backend.cpp
   broker/control_socket.cpp
   broker/membership.cpp
+  broker/registry_client.cpp
   device_table.cpp
   nic.cpp
   ports.cpp
@@ -9,9 +11,9 @@ add_library(provider STATIC
   stats_file.cpp
   sysfs.cpp
   wire.cpp)
-target_link_libraries(provider PUBLIC rocev2 stack_link PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(provider PUBLIC ddp rocev2 stack_link PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(softrnic-broker broker/main.cpp)
+add_executable(softrnic-broker broker/main.cpp broker/switchboard.cpp)
 target_link_libraries(softrnic-broker PRIVATE provider)
 set_target_properties(softrnic-broker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SOFTRNIC_LIBRARY_OUTPUT})
 
@@ -33,6 +35,8 @@ endforeach()
 configure_file(abi/exports.map.in exports.map @ONLY)
 
 add_library(shim SHARED
+  abi/address_handles.cpp
+  abi/cm_hooks.cpp
   abi/completions.cpp
   abi/devices.cpp
   abi/entry.cpp
@@ -40,7 +44,12 @@ add_library(shim SHARED
   abi/path_hooks.cpp
   abi/queries.cpp
   abi/queue_pairs.cpp
-  abi/unsupported.cpp)
+  abi/unsupported.cpp
+  cm/commands.cpp
+  cm/id.cpp
+  cm/kernel_cm.cpp
+  cm/marshal.cpp
+  cm/service.cpp)
 set_target_properties(shim PROPERTIES
   OUTPUT_NAME ibverbs
   SOVERSION 1

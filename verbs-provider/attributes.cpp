@@ -1,7 +1,5 @@
 #include "verbs-provider/attributes.hpp"
 
-#include <bit>
-
 #include "rocev2/timing.hpp"
 #include "stack/rdma/limits.hpp"
 
@@ -20,15 +18,11 @@ constexpr uint8_t kPhysicalLinkUp = 5;
 ibv_device_attr device_attributes(const rdma::Port& port) {
   ibv_device_attr device{};
   std::string_view(SOFTRNIC_VERSION).copy(device.fw_ver, sizeof device.fw_ver - 1);
-  // Interfaces without a MAC must differ too: librdmacm tells devices apart by their GUIDs.
-  net::MacAddress mac = port.mac;
-  if (mac == net::MacAddress{}) Writer(MutableBytes(mac).last(4)).u32(port.interface_index);
-  device.node_guid = device.sys_image_guid = std::bit_cast<__be64>(net::eui64(mac));
+  device.node_guid = device.sys_image_guid = htobe64(port.guid());
   device.vendor_id = kVendorId;
   device.max_mr_size = UINT64_MAX;
   device.page_size_cap = ~uint64_t{0xfff};
-  device.device_cap_flags =
-      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN;
+  device.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID;
   device.max_qp = rdma::kMaxQps;
   device.max_qp_wr = rdma::kMaxQueueDepth;
   device.max_sge = device.max_sge_rd = rdma::kMaxSges;
@@ -41,8 +35,11 @@ ibv_device_attr device_attributes(const rdma::Port& port) {
   // They are the CPU's own atomic instructions.
   device.atomic_cap = IBV_ATOMIC_GLOB;
   device.max_pkeys = 1;
-  device.local_ca_ack_delay = roce::kLeastAckTimeout;
   device.phys_port_cnt = 1;
+  if (!port.capabilities.ip_gids) return device;
+  device.device_cap_flags |= IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_RC_RNR_NAK_GEN;
+  device.max_ah = rdma::kMaxAddressHandles;
+  device.local_ca_ack_delay = roce::kLeastAckTimeout;
   return device;
 }
 
@@ -52,16 +49,35 @@ ibv_port_attr port_attributes(const rdma::Port& port) {
   attributes.phys_state = port.active ? kPhysicalLinkUp : kPhysicalDisabled;
   attributes.max_mtu = IBV_MTU_4096;
   attributes.active_mtu = port.active_mtu;
-  attributes.gid_tbl_len = rdma::kGidTableSize;
-  attributes.port_cap_flags = IBV_PORT_IP_BASED_GIDS;
+  attributes.gid_tbl_len = int(gid_table_size(port));
+  attributes.port_cap_flags = IBV_PORT_CM_SUP;
   attributes.max_msg_sz = rdma::kMaxMessageSize;
   attributes.pkey_tbl_len = 1;
   attributes.max_vl_num = 1;
   attributes.active_width = kWidth4x;
   attributes.active_speed = kSpeedQdr;
   attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
+  if (!port.capabilities.ip_gids) return attributes;
+  attributes.port_cap_flags |= IBV_PORT_IP_BASED_GIDS;
   attributes.flags = IBV_QPF_GRH_REQUIRED;
   return attributes;
+}
+
+size_t gid_table_size(const rdma::Port& port) {
+  return port.capabilities.ip_gids ? rdma::kGidTableSize : 1;
+}
+
+// An iWARP port's one GID is its MAC, as on siw. Loopback has none, and would seem to have no GID.
+std::optional<net::IpAddress> visible_gid(const rdma::Port& port, size_t index) {
+  if (port.capabilities.ip_gids) return port.gid(index);
+  std::array<uint8_t, 16> gid{};
+  Writer out(gid);
+  if (port.mac != net::MacAddress{}) {
+    out.bytes(port.mac);
+  } else {
+    out.u64(port.guid());
+  }
+  return net::IpAddress(gid);
 }
 
 }  // namespace softrnic::provider

@@ -15,4 +15,8 @@ inline constexpr std::string_view kRateText = "40 Gb/sec (4X QDR)";
 ibv_device_attr device_attributes(const rdma::Port& port);
 ibv_port_attr port_attributes(const rdma::Port& port);
 
+size_t gid_table_size(const rdma::Port& port);
+/// Nothing for an empty slot.
+std::optional<net::IpAddress> visible_gid(const rdma::Port& port, size_t index);
+
 }  // namespace softrnic::provider

@@ -18,13 +18,13 @@ std::filesystem::path library_directory() {
   return std::filesystem::absolute(self.dli_fname).parent_path();
 }
 
-void name_device(Device& device, const std::string& name) {
+void name_device(Device& device, const std::string& name, const rdma::Capabilities& capabilities) {
   const auto fill = [](std::span<char> field, const std::string& text) {
     text.copy(field.data(), field.size() - 1);
   };
   device._ops._dummy2 = device_mark;
-  device.node_type = IBV_NODE_CA;
-  device.transport_type = IBV_TRANSPORT_IB;
+  device.node_type = capabilities.ip_gids ? IBV_NODE_CA : IBV_NODE_RNIC;
+  device.transport_type = capabilities.ip_gids ? IBV_TRANSPORT_IB : IBV_TRANSPORT_IWARP;
   fill(device.name, name);
   fill(device.dev_name, fmt::format("{}{}", kNodePrefix, name));
   fill(device.dev_path, fmt::format("/sys/class/infiniband_verbs/{}{}", kNodePrefix, name));
@@ -51,13 +51,14 @@ DeviceTable::DeviceTable() : settings_(Settings::from_environment()) {
 
 std::vector<Device*> DeviceTable::refresh() {
   const std::lock_guard lock(mutex_);
-  for (auto& [name, device] : devices_) device.port.active = false;
+  for (auto& [name, device] : devices_) device.listed = device.port.active = false;
   std::vector<Device*> listed;
   for (rdma::Port& port :
        started_mac_ ? std::vector{dpdk_port(settings_, *started_mac_)} : list_ports(settings_)) {
     const auto [entry, is_new] = devices_.try_emplace(device_name(port));
-    if (is_new) name_device(entry->second, entry->first);
+    if (is_new) name_device(entry->second, entry->first, port.capabilities);
     entry->second.port = std::move(port);
+    entry->second.listed = true;
     listed.push_back(&entry->second);
   }
   return listed;
@@ -68,21 +69,35 @@ rdma::Port DeviceTable::port(const ibv_device* device) {
   return static_cast<const Device*>(device)->port;
 }
 
-Nic& DeviceTable::open(ibv_device* device) {
-  std::unique_lock lock(mutex_);
+std::optional<rdma::Port> DeviceTable::port_with(const net::SocketName& name) {
+  for (const bool afresh : {false, true}) {
+    if (afresh) refresh();
+    const std::lock_guard lock(mutex_);
+    for (const auto& [device_name, device] : devices_) {
+      if (device.listed && find_port({&device.port, 1}, name) != nullptr) return device.port;
+    }
+  }
+  return std::nullopt;
+}
+
+Nic& DeviceTable::nic() {
+  const std::lock_guard lock(mutex_);
   if (nic_ == nullptr) nic_ = new Nic(settings_, library_directory());
-  Nic& nic = *nic_;
+  return *nic_;
+}
+
+Nic& DeviceTable::open(ibv_device* device) {
+  Nic& nic = this->nic();
   if (!settings_.dpdk) return nic;
 
   // A DPDK port starts now: GID 0 needs its MAC, and a peer may be waiting for the link. The
   // table is left unlocked, because DPDK's mlx5 driver asks libibverbs for the device list.
-  lock.unlock();
   const net::MacAddress mac = [&nic] {
     const auto entered = nic.enter();
     nic.transport();
     return nic.mac().value();
   }();
-  lock.lock();
+  const std::lock_guard lock(mutex_);
   started_mac_ = mac;
   static_cast<Device*>(device)->port = dpdk_port(settings_, mac);
   return nic;

@@ -18,6 +18,7 @@ struct Device : ibv_device {
   std::array<uint8_t, 256> zeros{};
   /// Guarded by the table.
   rdma::Port port;
+  bool listed = false;
 };
 
 bool is_ours(const ibv_device* device);
@@ -30,6 +31,10 @@ class DeviceTable {
   /// Looks at the interfaces afresh. A device whose interface has gone is left out, and is down.
   std::vector<Device*> refresh();
   rdma::Port port(const ibv_device* device);
+  /// The port that has the address, looking afresh if none is known to.
+  std::optional<rdma::Port> port_with(const net::SocketName& name);
+  /// This process's own, after a fork too.
+  Nic& nic();
   /// Readies the RNIC for a new context.
   Nic& open(ibv_device* device);
 

@@ -15,21 +15,11 @@ std::unique_lock<progress::FairMutex> Nic::enter() {
 
 rdma::Transport& Nic::transport() {
   if (!running_) {
-    auto running =
-        std::make_unique<Running>(open_wire(settings_, library_directory_, counters_), counters_);
-    worker_.start(running->task, settings_.poll_core);
+    auto running = std::make_unique<Running>(settings_, library_directory_, counters_);
+    worker_.start(running->backend->task(), settings_.poll_core);
     running_ = std::move(running);
   }
-  return running_->engine;
-}
-
-// A packet that `--fault` delays counts as on the wire, so it must outlive its sender.
-void Nic::drain_link(link::Link& link) const {
-  const Time limit = Clock::now() + 5ms + (settings_.fault ? settings_.fault->delay : Duration());
-  while (std::max(link.next_deadline(), Clock::now()) < limit) {
-    std::this_thread::sleep_until(link.next_deadline());
-    link.flush(Clock::now());
-  }
+  return running_->backend->transport();
 }
 
 void Nic::on_exit() {
@@ -37,7 +27,11 @@ void Nic::on_exit() {
   if (!worker_.mutex().try_lock_for(500ms)) return;
   std::unique_lock lock(worker_.mutex(), std::adopt_lock);
   worker_.flush();
-  if (running_) drain_link(*running_->wire.link);
+  before_exit();
+  worker_.flush();
+  // A packet that `--fault` delays counts as on the wire, so it must outlive its sender.
+  const Duration delay = settings_.fault ? settings_.fault->delay : Duration();
+  if (running_) running_->backend->drain(Clock::now() + 5ms + delay);
   const Counters counters = counters_;
   lock.unlock();
   worker_.stop();

@@ -2,14 +2,13 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <mutex>
 
-#include "rocev2/engine.hpp"
-#include "stack/link/datagram_task.hpp"
 #include "stack/progress/worker.hpp"
 #include "stack/rdma/memory.hpp"
-#include "verbs-provider/wire.hpp"
+#include "verbs-provider/backend.hpp"
 
 namespace softrnic::provider {
 
@@ -22,30 +21,28 @@ class Nic {
   /// Takes the worker's lock, which guards all that follows. Throws if `inherited`.
   [[nodiscard]] std::unique_lock<progress::FairMutex> enter();
 
+  const Settings& settings() const { return settings_; }
   progress::Worker& worker() { return worker_; }
   rdma::KeyTable& keys() { return keys_; }
   /// Opens the link at the first call, so that a program that only queries needs no UDP port.
   rdma::Transport& transport();
   std::optional<net::MacAddress> mac() const {
-    return running_ ? running_->wire.mac : std::nullopt;
+    return running_ ? running_->wire.mac() : std::nullopt;
   }
 
+  /// Ends the connections that rdma_cm has made.
+  std::function<void()> before_exit = [] {};
   /// Sends held ACKs, ends the progress thread and writes the statistics. Takes the lock itself.
   void on_exit();
 
  private:
   struct Running {
-    Running(Wire opened, Counters& counters)
-        : wire(std::move(opened)),
-          engine(wire.link->properties(), counters, secure_random),
-          task(engine, *wire.link) {}
+    Running(const Settings& settings, const std::filesystem::path& directory, Counters& counters)
+        : wire(settings, directory, counters), backend(open_backend(settings, wire, counters)) {}
 
     Wire wire;
-    roce::Engine engine;
-    link::DatagramTask task;
+    std::unique_ptr<Backend> backend;
   };
-
-  void drain_link(link::Link& link) const;
 
   Settings settings_;
   std::filesystem::path library_directory_;

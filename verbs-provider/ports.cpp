@@ -21,7 +21,7 @@ std::vector<net::IpAddress> lay_out_gids(std::vector<net::IpAddress> addresses) 
     addresses.erase(found);
     return true;
   };
-  const auto loopback = net::IpAddress::parse("::1");
+  const auto loopback = net::IpAddress::loopback(false);
   if (!take_first([&](const auto& a) { return a.is_link_local() || a == loopback; })) {
     gids.emplace_back();
   }
@@ -31,14 +31,18 @@ std::vector<net::IpAddress> lay_out_gids(std::vector<net::IpAddress> addresses) 
   return gids;
 }
 
-rdma::Port port_of(const link::Interface& interface) {
+constexpr rdma::Capabilities kRoce{"roce", true};
+constexpr rdma::Capabilities kIwarp{"iwarp", false};
+
+rdma::Port port_of(const link::Interface& interface, const Settings& settings) {
   return {.interface = interface.name,
           .interface_index = interface.index,
           .mac = interface.mac,
           .active = interface.up && interface.has_carrier,
           .ethernet_mtu = interface.mtu,
           .active_mtu = roce::path_mtu_for(interface.mtu),
-          .gids = lay_out_gids(interface.addresses)};
+          .gids = lay_out_gids(interface.addresses),
+          .capabilities = settings.transport == TransportKind::kRoce ? kRoce : kIwarp};
 }
 
 }  // namespace
@@ -57,11 +61,11 @@ std::vector<rdma::Port> list_ports(const Settings& settings) {
              fmt::join(names, ", "));
     }
     if (std::ranges::count(ports, name, &rdma::Port::interface) == 0) {
-      ports.push_back(port_of(*found));
+      ports.push_back(port_of(*found, settings));
     }
   }
   for (const link::Interface& interface : interfaces) {
-    if (settings.netdevs.empty() && interface.up) ports.push_back(port_of(interface));
+    if (settings.netdevs.empty() && interface.up) ports.push_back(port_of(interface, settings));
   }
   return ports;
 }
@@ -73,9 +77,33 @@ rdma::Port dpdk_port(const Settings& settings, const net::MacAddress& mac) {
   };
   if (mac != net::MacAddress{}) interface.addresses.push_back(net::IpAddress::link_local(mac));
   for (const net::Cidr& cidr : settings.addresses) interface.addresses.push_back(cidr.address);
-  return port_of(interface);
+  return port_of(interface, settings);
 }
 
-std::string device_name(const rdma::Port& port) { return "roce_" + port.interface; }
+net::IpAddress dpdk_source(const Settings& settings, std::optional<net::MacAddress> mac,
+                           const net::IpAddress& remote) {
+  const std::vector<net::Cidr>& own = settings.addresses;
+  auto found = std::ranges::find_if(own, [&](const auto& cidr) { return cidr.contains(remote); });
+  if (found != own.end()) return found->address;
+  if (!mac) mac = settings.dpdk ? settings.dpdk->mac() : std::nullopt;
+  if (remote.is_link_local() && mac) return net::IpAddress::link_local(*mac);
+  found =
+      std::ranges::find(own, remote.is_v4(), [](const auto& cidr) { return cidr.address.is_v4(); });
+  if (found == own.end() || remote.is_loopback()) refuse(ENETUNREACH, "no --addr leads there");
+  return found->address;
+}
+
+const rdma::Port* find_port(std::span<const rdma::Port> ports, const net::SocketName& name) {
+  const auto found = std::ranges::find_if(ports, [&](const rdma::Port& port) {
+    const bool scoped =
+        name.address.is_link_local() && name.interface != 0 && port.interface_index != 0;
+    return port.index_of(name.address) && (!scoped || name.interface == port.interface_index);
+  });
+  return found != ports.end() ? &*found : nullptr;
+}
+
+std::string device_name(const rdma::Port& port) {
+  return fmt::format("{}_{}", port.capabilities.transport, port.interface);
+}
 
 }  // namespace softrnic::provider

@@ -6,6 +6,7 @@
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/replace.hpp>
 #include <cstdlib>
+#include <map>
 
 #include "stack/base/error.hpp"
 #include "stack/base/text.hpp"
@@ -20,9 +21,32 @@ T number(const std::string& value, T least, T most) {
   refuse(EINVAL, "'{}' is not a number from {} to {}", value, least, most);
 }
 
-void set_transport(Settings& /*settings*/, const std::string& value) {
-  if (to_lower(value) == "iwarp") refuse(EOPNOTSUPP, "iwarp is not supported; use roce");
-  if (to_lower(value) != "roce") refuse(EINVAL, "'{}' is not a transport; use roce", value);
+bool on_or_off(const std::string& value) {
+  const std::string word = to_lower(value);
+  if (word == "on" || word == "yes" || word == "true" || word == "1") return true;
+  if (word == "off" || word == "no" || word == "false" || word == "0") return false;
+  refuse(EINVAL, "'{}' is neither on nor off", value);
+}
+
+void set_transport(Settings& settings, const std::string& value) {
+  const std::string name = to_lower(value);
+  if (name != "roce" && name != "iwarp") {
+    refuse(EINVAL, "'{}' is not a transport; use roce or iwarp", value);
+  }
+  settings.transport = name == "roce" ? TransportKind::kRoce : TransportKind::kIwarp;
+}
+
+void set_rtr(Settings& settings, const std::string& value) {
+  const std::map<std::string, mpa::Rtr> kinds{{"none", mpa::kNoRtr},
+                                              {"send", mpa::kSendRtr},
+                                              {"write", mpa::kWriteRtr},
+                                              {"read", mpa::kReadRtr}};
+  settings.iwarp.mpa.rtr = mpa::kNoRtr;
+  for (const std::string& item : split_list(value)) {
+    const auto kind = kinds.find(to_lower(item));
+    if (kind == kinds.end()) refuse(EINVAL, "'{}' is none of send, write, read and none", item);
+    settings.iwarp.mpa.rtr |= kind->second;
+  }
 }
 
 void set_addresses(Settings& settings, const std::string& value) {
@@ -61,7 +85,7 @@ void set_log(Settings& settings, const std::string& value) {
 using Value = const std::string&;
 
 constexpr auto kOptions = std::to_array<Option>({
-    {"transport", "NAME", "The wire protocol: roce", 0, set_transport},
+    {"transport", "NAME", "The wire protocol: roce (default) or iwarp", 0, set_transport},
     {"netdev", "IF[,IF]", "Sockets link: the interfaces to use (default: all that are up)", ',',
      [](Settings& settings, Value value) { settings.netdevs = split_list(value); }},
     {"dpdk", "PORT",
@@ -71,6 +95,8 @@ constexpr auto kOptions = std::to_array<Option>({
     {"addr", "CIDR", "DPDK link: an address of the port, such as 192.0.2.1/24 (repeatable)", ',',
      set_addresses},
     {"gateway", "ADDRESS", "DPDK link: the router to other networks", 0, set_gateway},
+    {"vlan", "ID", "DPDK link: the 802.1Q VLAN to tag frames with", 0,
+     [](Settings& settings, Value value) { settings.vlan = number<uint16_t>(value, 1, 4094); }},
     {"mtu", "BYTES", "DPDK link: the Ethernet MTU (default: 1500, or 4200 on memif)", 0,
      [](Settings& settings, Value value) { settings.mtu = number(value, 576U, 9600U); }},
     {"eal", "ARGS", "DPDK link: further EAL arguments, as in --eal='-m 256'", ' ',
@@ -81,22 +107,50 @@ constexpr auto kOptions = std::to_array<Option>({
      [](Settings& settings, Value value) {
        settings.udp_port = number<uint16_t>(value, 1, UINT16_MAX);
      }},
+    {"mpa-crc", "on|off", "iWARP: ask for CRCs (default: on); either end's wish turns them on", 0,
+     [](Settings& settings, Value value) { settings.iwarp.mpa.crc = on_or_off(value); }},
+    {"mpa-markers", "on|off", "iWARP: ask the peer to send markers (default: off)", 0,
+     [](Settings& settings, Value value) { settings.iwarp.mpa.markers = on_or_off(value); }},
+    {"mpa-revision", "1|2", "iWARP: the highest MPA revision (default: 2)", 0,
+     [](Settings& settings, Value value) {
+       settings.iwarp.mpa.revision = number<uint8_t>(value, 1, 2);
+     }},
+    {"mpa-rtr", "KIND[,KIND]",
+     "iWARP: ready-to-receive messages: send, write, read (default: all), or none", ',', set_rtr},
+    {"iwarp-strict", "on|off",
+     "iWARP: never send first as the responder, and never wait for a receive (default: off)", 0,
+     [](Settings& settings, Value value) { settings.iwarp.strict = on_or_off(value); }},
     {"capture", "FILE", "Write a pcap; %p is the process ID", 0,
      [](Settings& settings, Value value) { settings.capture = value; }},
     {"stats-file", "FILE", "Write the counters as JSON at exit; %p is the process ID", 0,
      [](Settings& settings, Value value) { settings.stats_file = value; }},
     {"fault", "SPEC",
-     "Damage sent packets: drop=1%,reorder=1%,duplicate=1%,corrupt=0.1%,ecn=5%,delay=2ms,seed=7",
+     "Damage sent packets: drop=1%,reorder=1%,duplicate=1%,corrupt=0.1%,ecn=5%,delay=2ms,seed=7; "
+     "over kernel TCP: split=1%,corrupt=1%,reset=1%,delay=2ms",
      ',', [](Settings& settings, Value value) { settings.fault = link::FaultSpec::parse(value); }},
     {"log", "LEVEL", "What goes to stderr: off, error, warn (default), info or debug", 0, set_log},
 });
 
+void check_faults(const link::FaultSpec& fault, bool kernel_tcp) {
+  if (kernel_tcp && fault.drop + fault.reorder + fault.duplicate + fault.ecn != 0) {
+    refuse(EINVAL,
+           "--fault: kernel TCP has no packets to drop, reorder, duplicate or mark; use "
+           "split, corrupt, reset and delay");
+  }
+  if (!kernel_tcp && fault.split + fault.reset != 0) {
+    refuse(EINVAL, "--fault: split and reset are for --transport iwarp on the sockets link");
+  }
+}
+
 void settle_link(Settings& settings) {
+  const bool iwarp = settings.transport == TransportKind::kIwarp;
+  if (settings.fault) check_faults(*settings.fault, iwarp && !settings.dpdk);
   if (!settings.dpdk) {
     if (!settings.addresses.empty() || settings.gateway || settings.mtu != 0 ||
-        !settings.eal_arguments.empty()) {
+        settings.vlan != 0 || !settings.eal_arguments.empty()) {
       refuse(EINVAL,
-             "--addr, --gateway, --mtu and --eal need --dpdk; the sockets link takes its settings "
+             "--addr, --gateway, --vlan, --mtu and --eal need --dpdk; the sockets link takes its "
+             "settings "
              "from the kernel");
     }
     return;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ddp/options.hpp"
 #include "rocev2/packet.hpp"
 #include "stack/base/log.hpp"
 #include "stack/link/dpdk/port_spec.hpp"
@@ -15,7 +16,11 @@
 
 namespace softrnic::provider {
 
+enum class TransportKind : uint8_t { kRoce, kIwarp };
+
 struct Settings {
+  TransportKind transport = TransportKind::kRoce;
+  ddp::Options iwarp;
   std::vector<std::string> netdevs;
   /// Completed with the arguments that it needs.
   std::optional<link::DpdkPortSpec> dpdk;
@@ -23,6 +28,7 @@ struct Settings {
   std::optional<net::IpAddress> gateway;
   /// Of the DPDK link.
   uint32_t mtu = 0;
+  uint16_t vlan = 0;
   std::vector<std::string> eal_arguments;
   std::optional<unsigned> poll_core;
   uint16_t udp_port = roce::kUdpPort;

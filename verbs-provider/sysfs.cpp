@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "stack/rdma/limits.hpp"
 #include "verbs-provider/attributes.hpp"
 
 namespace softrnic::provider {
@@ -19,7 +18,7 @@ std::string in_groups_of_four(Bytes bytes) {
 std::map<std::string, std::string> sysfs_files(const rdma::Port& port) {
   const ibv_device_attr device = device_attributes(port);
   std::map<std::string, std::string> files{
-      {"node_type", "1: CA"},
+      {"node_type", port.capabilities.ip_gids ? "1: CA" : "4: RNIC"},
       {"node_desc", "softrnic"},
       {"node_guid", in_groups_of_four(bytes_of(device.node_guid))},
       {"sys_image_guid", in_groups_of_four(bytes_of(device.sys_image_guid))},
@@ -32,12 +31,13 @@ std::map<std::string, std::string> sysfs_files(const rdma::Port& port) {
       {"ports/1/lid", "0x0"},
       {"ports/1/pkeys/0", fmt::format("{:#06x}", rdma::kDefaultPkey)},
   };
-  for (size_t index = 0; index < rdma::kGidTableSize; ++index) {
-    const auto gid = port.gid(index);
+  for (size_t index = 0; index < gid_table_size(port); ++index) {
+    const auto gid = visible_gid(port, index);
     files[fmt::format("ports/1/gids/{}", index)] =
         in_groups_of_four(gid.value_or(net::IpAddress()).gid());
     if (!gid) continue;
-    files[fmt::format("ports/1/gid_attrs/types/{}", index)] = "RoCE v2";
+    files[fmt::format("ports/1/gid_attrs/types/{}", index)] =
+        port.capabilities.ip_gids ? "RoCE v2" : "IB/RoCE v1";
     files[fmt::format("ports/1/gid_attrs/ndevs/{}", index)] = port.interface;
   }
   for (auto& [path, contents] : files) contents += '\n';

@@ -4,9 +4,14 @@
 
 #include "stack/base/error.hpp"
 #include "stack/link/capture.hpp"
+#include "stack/link/capture_stream.hpp"
 #include "stack/link/dpdk/module.hpp"
 #include "stack/link/ethernet_link.hpp"
+#include "stack/link/ethernet_tcp_link.hpp"
 #include "stack/link/fault_link.hpp"
+#include "stack/link/fault_port.hpp"
+#include "stack/link/fault_stream.hpp"
+#include "stack/link/sockets/tcp_link.hpp"
 #include "stack/link/sockets/udp_link.hpp"
 #include "verbs-provider/installation.hpp"
 #include "verbs-provider/ports.hpp"
@@ -14,29 +19,7 @@
 namespace softrnic::provider {
 namespace {
 
-namespace fs = std::filesystem;
-using Capture = std::optional<link::CaptureFile>;
-
-Wire open_sockets(const Settings& settings, const fs::path& directory, Capture capture,
-                  Counters& counters) {
-  Wire wire;
-  wire.membership =
-      std::make_unique<broker::Membership>(settings.udp_port, directory / kBrokerFile);
-  link::Slot slot{wire.membership->socket(), wire.membership->slot(), settings.udp_port, {}};
-  if (!settings.netdevs.empty()) {
-    for (const rdma::Port& port : list_ports(settings)) {
-      slot.interfaces.push_back(port.interface_index);
-    }
-  }
-  log(LogLevel::kInfo, "using slot {} of UDP port {}", slot.number, slot.udp_port);
-  wire.link = std::make_unique<link::UdpLink>(slot, counters);
-  if (capture) {
-    wire.link = std::make_unique<link::CaptureLink>(std::move(wire.link), std::move(*capture));
-  }
-  return wire;
-}
-
-auto* load_dpdk_module(const fs::path& directory) {
+auto* load_dpdk_module(const std::filesystem::path& directory) {
   void* const module = dlopen((directory / kDpdkModuleFile).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* const entry = module != nullptr ? dlsym(module, "softrnic_open_dpdk_port") : nullptr;
   if (entry == nullptr) {
@@ -46,32 +29,88 @@ auto* load_dpdk_module(const fs::path& directory) {
   return reinterpret_cast<decltype(&softrnic_open_dpdk_port)>(entry);
 }
 
-Wire open_dpdk(const link::DpdkPortSpec& spec, const Settings& settings, const fs::path& directory,
-               Capture capture, Counters& counters) try {
-  spec.check(settings.mtu);
-  link::EthernetSettings ethernet{{}, settings.addresses, settings.gateway, settings.udp_port};
-  std::unique_ptr<link::FramePort> port(load_dpdk_module(directory)(
-      {spec, settings.mtu, settings.eal_arguments, settings.log_level}, counters, ethernet.mac));
-  if (capture) port = std::make_unique<link::CapturePort>(std::move(port), std::move(*capture));
-  return {nullptr, ethernet.mac,
-          std::make_unique<link::EthernetLink>(std::move(port), ethernet, counters)};
-} catch (const Error& error) {
-  refuse(error.code(), "--dpdk {}: {}", spec.name, error.what());
+/// Looks at the interfaces again only for an address that it does not know.
+link::TcpLink::AddressFilter device_addresses(const Settings& settings) {
+  return [&settings, ports = std::vector<rdma::Port>()](const net::IpAddress& address) mutable {
+    if (find_port(ports, {address}) != nullptr) return true;
+    try {
+      ports = list_ports(settings);
+    } catch (const Error& error) {
+      log(LogLevel::kWarn, "{}", error.what());
+    }
+    return find_port(ports, {address}) != nullptr;
+  };
 }
 
 }  // namespace
 
-Wire open_wire(const Settings& settings, const fs::path& library_directory, Counters& counters) {
-  Capture capture;
-  if (!settings.capture.empty()) capture.emplace(expand_process_id(settings.capture));
-  Wire wire =
-      settings.dpdk
-          ? open_dpdk(*settings.dpdk, settings, library_directory, std::move(capture), counters)
-          : open_sockets(settings, library_directory, std::move(capture), counters);
-  if (settings.fault) {
-    wire.link = std::make_unique<link::FaultLink>(std::move(wire.link), *settings.fault, counters);
+Wire::Wire(const Settings& settings, std::filesystem::path library_directory, Counters& counters)
+    : settings_(settings), library_directory_(std::move(library_directory)), counters_(counters) {
+  if (!settings.capture.empty()) capture_.emplace(expand_process_id(settings.capture));
+}
+
+std::unique_ptr<link::Link> Wire::open_datagrams() {
+  std::unique_ptr<link::Link> link;
+  if (settings_.dpdk) {
+    auto port = open_dpdk(*settings_.dpdk);
+    link = std::make_unique<link::EthernetLink>(std::move(port), ethernet_settings(), counters_);
+  } else {
+    link = open_udp();
   }
-  return wire;
+  if (!settings_.fault) return link;
+  return std::make_unique<link::FaultLink>(std::move(link), *settings_.fault, counters_);
+}
+
+std::unique_ptr<link::StreamLink> Wire::open_streams() {
+  if (settings_.dpdk) {
+    auto port = open_dpdk(*settings_.dpdk);
+    if (settings_.fault)
+      port = std::make_unique<link::FaultPort>(std::move(port), *settings_.fault, counters_);
+    return std::make_unique<link::EthernetTcpLink>(std::move(port), ethernet_settings(), counters_);
+  }
+  std::unique_ptr<link::StreamLink> link =
+      std::make_unique<link::TcpLink>(device_addresses(settings_));
+  if (capture_) link = std::make_unique<link::CaptureStreamLink>(std::move(link), *capture_);
+  if (!settings_.fault) return link;
+  return std::make_unique<link::FaultStreamLink>(std::move(link), *settings_.fault, counters_);
+}
+
+std::unique_ptr<link::Link> Wire::open_udp() {
+  const broker::Membership& member =
+      membership_.emplace(settings_.udp_port, library_directory_ / kBrokerFile);
+  link::Slot slot{.number = member.slot(), .udp_port = settings_.udp_port};
+  for (const Descriptor& socket : member.group()) slot.group.push_back(socket.get());
+  slot.socket = slot.group[slot.number];
+  if (!settings_.netdevs.empty()) {
+    for (const rdma::Port& port : list_ports(settings_)) {
+      slot.interfaces.push_back(port.interface_index);
+    }
+  }
+  log(LogLevel::kInfo, "using slot {} of UDP port {}", slot.number, slot.udp_port);
+  auto link = std::make_unique<link::UdpLink>(slot, counters_);
+  if (!capture_) return link;
+  return std::make_unique<link::CaptureLink>(std::move(link), *capture_);
+}
+
+std::unique_ptr<link::FramePort> Wire::open_dpdk(const link::DpdkPortSpec& spec) try {
+  spec.check(settings_.mtu);
+  net::MacAddress mac{};
+  std::unique_ptr<link::FramePort> port(load_dpdk_module(library_directory_)(
+      {spec, settings_.mtu, settings_.eal_arguments, settings_.log_level}, counters_, mac));
+  mac_ = mac;
+  if (!capture_) return port;
+  return std::make_unique<link::CapturePort>(std::move(port), *capture_);
+} catch (const Error& error) {
+  refuse(error.code(), "--dpdk {}: {}", spec.name, error.what());
+}
+
+link::EthernetSettings Wire::ethernet_settings() const {
+  return {mac_.value_or(net::MacAddress()),
+          settings_.addresses,
+          settings_.gateway,
+          settings_.udp_port,
+          settings_.mtu,
+          settings_.vlan};
 }
 
 }  // namespace softrnic::provider

@@ -55,6 +55,7 @@ void for_each_field(Fields& m, Visit field) {
   }
   switch (m.kind) {
     case Kind::kReq:
+      field(m.vendor_id, {5, 24});
       field(m.guid, {16, 64});
       field(m.qkey, {28, 32});
       field(m.qp, {32, 24});
@@ -168,6 +169,8 @@ std::optional<Drop> parse_message(const Packet& packet, Message& message) {
   message = {};
   message.transaction = in.u64();
   message.kind = Kind(in.u16());
+  in.u16();
+  message.attribute_modifier = in.u32();
   if (index_of(message.kind) >= kKinds.size()) return Drop::kOtherProtocol;
 
   const Bytes body = packet.payload.subspan(kMadHeaderSize);
@@ -191,6 +194,8 @@ Mad build_message(const Message& message) {
   out.zeros(kTransactionOffset - kMadPreamble.size());
   out.u64(message.transaction);
   out.u16(uint16_t(message.kind));
+  out.u16(0);
+  out.u32(message.attribute_modifier);
 
   const MutableBytes body = MutableBytes(mad).subspan(kMadHeaderSize);
   for_each_field(message, [body](auto value, Place place) {

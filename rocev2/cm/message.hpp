@@ -57,6 +57,8 @@ enum class TransportType : uint8_t { kRc, kUc, kRd, kExtended };
 struct Message {
   Kind kind{};
   uint64_t transaction = 0;
+  /// With the `vendor_id` of a REQ, a vendor's own options (ECE).
+  uint32_t attribute_modifier = 0;
   /// The communication IDs. SIDR has the requester's alone: local in its REQ, remote in its REP.
   uint32_t local_id = 0;
   uint32_t remote_id = 0;
@@ -78,6 +80,7 @@ struct Message {
   uint8_t ack_timeout = 0;
 
   // REQ.
+  uint32_t vendor_id = 0;
   TransportType transport_type{};
   uint8_t extended_transport_type = 0;
   /// How long the sender waits for an answer, and how long it may take over one.

@@ -13,8 +13,8 @@ namespace softrnic::link {
 /// For a link that never sees frames: it rebuilds their headers, with made-up MAC addresses.
 class CaptureLink final : public Link {
  public:
-  CaptureLink(std::unique_ptr<Link> inner, CaptureFile file)
-      : inner_(std::move(inner)), file_(std::move(file)) {}
+  CaptureLink(std::unique_ptr<Link> inner, CaptureFile& file)
+      : inner_(std::move(inner)), file_(file) {}
 
   net::LinkProperties properties() const override { return inner_->properties(); }
   Time next_deadline() const override { return inner_->next_deadline(); }
@@ -29,15 +29,15 @@ class CaptureLink final : public Link {
   void record(const net::Datagram& datagram);
 
   std::unique_ptr<Link> inner_;
-  CaptureFile file_;
+  CaptureFile& file_;
   net::Datagram reserved_;
   std::vector<uint8_t> frame_;
 };
 
 class CapturePort final : public FramePort {
  public:
-  CapturePort(std::unique_ptr<FramePort> inner, CaptureFile file)
-      : inner_(std::move(inner)), file_(std::move(file)) {}
+  CapturePort(std::unique_ptr<FramePort> inner, CaptureFile& file)
+      : inner_(std::move(inner)), file_(file) {}
 
   size_t capacity() const override { return inner_->capacity(); }
   MutableBytes reserve(size_t size) override { return reserved_ = inner_->reserve(size); }
@@ -48,7 +48,7 @@ class CapturePort final : public FramePort {
 
  private:
   std::unique_ptr<FramePort> inner_;
-  CaptureFile file_;
+  CaptureFile& file_;
   MutableBytes reserved_;
 };
 

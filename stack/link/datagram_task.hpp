@@ -10,7 +10,7 @@ class DatagramTask final : public progress::Task {
  public:
   DatagramTask(net::DatagramEngine& engine, Link& link) : engine_(engine), link_(link) {}
 
-  size_t receive(Time now) override { return link_.receive(engine_, now); }
+  size_t receive(Time now) override { return engine_.is_full() ? 0 : link_.receive(engine_, now); }
 
   size_t transmit(Time now) override {
     const size_t packets = engine_.transmit(link_, now);
@@ -23,7 +23,7 @@ class DatagramTask final : public progress::Task {
   }
 
   void release_held() override { engine_.release_held(); }
-  int descriptor() const override { return link_.descriptor(); }
+  int descriptor() const override { return engine_.is_full() ? -1 : link_.descriptor(); }
 
  private:
   net::DatagramEngine& engine_;

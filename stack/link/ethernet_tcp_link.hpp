@@ -25,10 +25,10 @@ class EthernetTcpLink final : public StreamLink, private IpReceiver {
     return std::min(tcp_.next_deadline(), host_.next_deadline());
   }
 
-  /// Makes the delayed ACKs due at once.
-  void release_held() { tcp_.release_held(); }
-  /// Whether a peer would miss something if the process were to exit now.
-  bool has_unacknowledged() const { return tcp_.has_unacknowledged() || host_.has_unsent(); }
+  void release_held() override { tcp_.release_held(); }
+  bool has_unacknowledged() const override {
+    return tcp_.has_unacknowledged() || host_.has_unsent();
+  }
 
  private:
   std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, Time now) override;

@@ -36,9 +36,11 @@ class FaultDice {
   /// That packet has been committed. If it is to be corrupted, one bit of `exposed` flips.
   Fate settle(MutableBytes exposed);
 
- private:
+  const FaultSpec& spec() const { return spec_; }
   bool chance(double rate);
+  uint64_t below(uint64_t bound) { return random_() % bound; }
 
+ private:
   FaultSpec spec_;
   Counters& counters_;
   std::mt19937_64 random_;

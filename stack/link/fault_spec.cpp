@@ -41,11 +41,10 @@ Duration parse_delay(const std::string& value) {
 
 FaultSpec FaultSpec::parse(std::string_view text) {
   FaultSpec spec;
-  const std::map<std::string, double*> rates{{"drop", &spec.drop},
-                                             {"reorder", &spec.reorder},
-                                             {"duplicate", &spec.duplicate},
-                                             {"corrupt", &spec.corrupt},
-                                             {"ecn", &spec.ecn}};
+  const std::map<std::string, double*> rates{
+      {"drop", &spec.drop},       {"reorder", &spec.reorder}, {"duplicate", &spec.duplicate},
+      {"corrupt", &spec.corrupt}, {"ecn", &spec.ecn},         {"split", &spec.split},
+      {"reset", &spec.reset}};
   for (const std::string& item : split_list(text)) {
     const auto parts = split_list(to_lower(item), "=");
     if (parts.size() != 2) refuse(EINVAL, "'{}' is not NAME=VALUE, such as drop=1%", item);
@@ -60,7 +59,8 @@ FaultSpec FaultSpec::parse(std::string_view text) {
       if (!seed) refuse(EINVAL, "seed is '{}'; give a whole number", value);
       spec.seed = *seed;
     } else {
-      refuse(EINVAL, "'{}' is none of drop, reorder, duplicate, corrupt, ecn, delay and seed",
+      refuse(EINVAL,
+             "'{}' is none of drop, reorder, duplicate, corrupt, ecn, split, reset, delay and seed",
              name);
     }
   }

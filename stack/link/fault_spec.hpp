@@ -8,7 +8,7 @@
 
 namespace softrnic::link {
 
-/// The rates are probabilities for each packet sent.
+/// The rates are probabilities for each packet sent, or over kernel TCP for each record.
 struct FaultSpec {
   double drop = 0;
   double reorder = 0;
@@ -17,6 +17,8 @@ struct FaultSpec {
   double ecn = 0;
   Duration delay{};
   uint64_t seed = 1;
+  double split = 0;
+  double reset = 0;
 
   /// From text such as `drop=1%,delay=2ms,seed=7`. Throws to name the item that is wrong.
   static FaultSpec parse(std::string_view text);

@@ -17,6 +17,11 @@ class StreamLink : public net::StreamNetwork {
   virtual Time next_deadline() const = 0;
   /// Becomes readable when something arrives. It is -1 if the link has to be polled.
   virtual int descriptor() const { return -1; }
+
+  /// Makes the delayed ACKs due at once.
+  virtual void release_held() {}
+  /// Whether a peer would miss something if the process were to exit now.
+  virtual bool has_unacknowledged() const { return false; }
 };
 
 }  // namespace softrnic::link

@@ -22,6 +22,12 @@ std::optional<IpAddress> IpAddress::parse(const std::string& text) {
   return std::nullopt;
 }
 
+IpAddress IpAddress::loopback(bool v4) {
+  std::array<uint8_t, 16> v6{};
+  v6.back() = 1;
+  return v4 ? IpAddress(std::array<uint8_t, 4>{127, 0, 0, 1}) : IpAddress(v6);
+}
+
 IpAddress IpAddress::link_local(const MacAddress& mac) {
   std::array<uint8_t, 16> bytes{0xfe, 0x80};
   std::ranges::copy(eui64(mac), bytes.begin() + 8);

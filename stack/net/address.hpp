@@ -19,7 +19,7 @@ inline constexpr MacAddress kBroadcastMac{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 
 std::string to_string(const MacAddress& mac);
 
-/// The modified EUI-64 of RFC 4291 appendix A, which is also a RoCE port's GUID.
+/// The modified EUI-64 of RFC 4291 appendix A.
 std::array<uint8_t, 8> eui64(const MacAddress& mac);
 
 /// An IPv6 address, or an IPv4 address mapped into one. These 16 bytes are a RoCEv2 GID.
@@ -34,10 +34,13 @@ class IpAddress {
   }
 
   static std::optional<IpAddress> parse(const std::string& text);
+  static IpAddress any_v4() { return IpAddress(std::array<uint8_t, 4>{}); }
+  static IpAddress loopback(bool v4);
   static IpAddress link_local(const MacAddress& mac);
 
   bool is_v4() const { return std::memcmp(bytes_.data(), kV4Prefix.data(), kV4Prefix.size()) == 0; }
   bool is_unspecified() const;
+  bool is_loopback() const { return is_v4() ? bytes_[12] == 127 : *this == loopback(false); }
   bool is_multicast() const { return is_v4() ? bytes_[12] >> 4 == 0xe : bytes_[0] == 0xff; }
   bool is_link_local() const { return bytes_[0] == 0xfe && (bytes_[1] & 0xc0) == 0x80; }
 

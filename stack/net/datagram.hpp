@@ -29,6 +29,8 @@ struct Flow {
   uint32_t interface = 0;
   /// Not on the wire. Datagrams of different streams never share a segmented send.
   uint32_t stream = 0;
+  /// Not on the wire. Nothing above repairs a loss, so a link that can see a full receiver waits.
+  bool unreliable = false;
 
   bool operator==(const Flow&) const = default;
 };
@@ -60,8 +62,10 @@ struct LinkProperties {
   size_t receive_bytes = SIZE_MAX;
 
   /// Linux charges a socket for a buffer rounded up to a power of two, and for its bookkeeping.
+  static size_t socket_charge(size_t datagram_size) { return 2 * datagram_size + 1024; }
+
   size_t capacity(size_t datagram_size) const {
-    return std::min(receive_packets, receive_bytes / (2 * datagram_size + 1024));
+    return std::min(receive_packets, receive_bytes / socket_charge(datagram_size));
   }
 };
 
@@ -92,6 +96,8 @@ class DatagramEngine : public DatagramReceiver {
   virtual Time next_deadline() const = 0;
   /// Makes everything that is being held back due at once.
   virtual void release_held() = 0;
+  /// While it is, datagrams are better left in the link, whose senders may then wait.
+  virtual bool is_full() const = 0;
 };
 
 }  // namespace softrnic::net

@@ -20,7 +20,8 @@ class StreamUser {
   virtual void on_data(Bytes bytes, Time now) = 0;
   /// A stream that pushed back or had a backlog has room again.
   virtual void on_writable() = 0;
-  /// Nothing more will arrive. `error` is 0 for the peer's FIN, and an errno otherwise.
+  /// Nothing more will arrive. `error` is 0 for the peer's FIN, and an errno otherwise. An error
+  /// may still follow a FIN.
   virtual void on_end(int error, Time now) = 0;
 };
 
@@ -70,6 +71,17 @@ class StreamNetwork {
 
   /// Port 0 asks for any free one. Throws if the name is taken.
   virtual std::unique_ptr<Stream> bind(const Binding& binding) = 0;
+};
+
+/// A protocol over TCP that does no I/O of its own.
+class StreamEngine {
+ public:
+  virtual ~StreamEngine() = default;
+
+  /// Runs the timers that are due and sends a bounded burst. Returns the number of records.
+  virtual size_t transmit(Time now) = 0;
+  /// When `transmit` next has work, if nothing is received or posted before then.
+  virtual Time next_deadline() const = 0;
 };
 
 }  // namespace softrnic::net

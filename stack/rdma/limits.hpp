@@ -10,6 +10,7 @@ inline constexpr uint32_t kMaxQps = 1U << 15;
 inline constexpr uint32_t kMaxCqs = 1U << 16;
 inline constexpr uint32_t kMaxPds = 1U << 16;
 inline constexpr uint32_t kMaxRegions = 1U << 20;
+inline constexpr uint32_t kMaxAddressHandles = 1U << 20;
 inline constexpr uint32_t kMaxQueueDepth = 1U << 15;
 inline constexpr uint32_t kMaxCqEntries = 1U << 22;
 inline constexpr uint32_t kMaxSges = 32;

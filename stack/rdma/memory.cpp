@@ -8,7 +8,7 @@
 
 namespace softrnic::rdma {
 
-uint32_t KeyTable::insert(const MemoryRegion& region) {
+uint32_t KeyTable::insert(MemoryRegion& region) {
   if (regions_.size() == kMaxRegions) refuse(ENOMEM, "all {} regions are in use", kMaxRegions);
   while (true) {
     const uint32_t key = random_();
@@ -17,7 +17,7 @@ uint32_t KeyTable::insert(const MemoryRegion& region) {
   }
 }
 
-const MemoryRegion* KeyTable::find(uint32_t key) const {
+MemoryRegion* KeyTable::find(uint32_t key) const {
   const auto found = regions_.find(key >> 8);
   return found != regions_.end() && found->second->key() == key ? found->second : nullptr;
 }
@@ -27,7 +27,7 @@ std::string_view describe(AccessFault fault) {
     case AccessFault::kNone:
       return "the access is allowed";
     case AccessFault::kUnknownKey:
-      return "no region has that key";
+      return "no valid region has that key";
     case AccessFault::kOtherDomain:
       return "the region belongs to another PD";
     case AccessFault::kMissingRight:
@@ -41,7 +41,7 @@ std::string_view describe(AccessFault fault) {
 Access ProtectionDomain::access(uint32_t key, uint64_t iova, uint64_t length,
                                 unsigned rights) const {
   const MemoryRegion* region = keys_.find(key);
-  if (region == nullptr) return {{}, AccessFault::kUnknownKey};
+  if (region == nullptr || !region->valid_) return {{}, AccessFault::kUnknownKey};
   if (&region->domain_ != this) return {{}, AccessFault::kOtherDomain};
   if ((region->rights_ & rights) != rights) return {{}, AccessFault::kMissingRight};
   const uint64_t size = region->memory_.size();
@@ -91,6 +91,17 @@ AccessFault ProtectionDomain::scatter(SgeList list, uint64_t offset, Bytes from)
                         [&](MutableBytes piece) { place(piece, in.take(piece.size())); });
 }
 
+AccessFault ProtectionDomain::invalidate(uint32_t key) {
+  constexpr unsigned kRemoteRights =
+      IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  MemoryRegion* const region = keys_.find(key);
+  if (region == nullptr) return AccessFault::kUnknownKey;
+  if (&region->domain_ != this) return AccessFault::kOtherDomain;
+  if ((region->rights_ & kRemoteRights) == 0) return AccessFault::kMissingRight;
+  region->valid_ = false;
+  return AccessFault::kNone;
+}
+
 void MemoryRegion::validate(uint64_t iova, uint64_t length, unsigned rights) {
   constexpr unsigned kRemoteWrites = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
   constexpr unsigned kKnown = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | kRemoteWrites |
@@ -121,6 +132,11 @@ MemoryRegion::MemoryRegion(ProtectionDomain& domain, MutableBytes memory, uint64
 MemoryRegion::~MemoryRegion() {
   domain_.keys_.erase(key_);
   --domain_.users;
+}
+
+uint64_t* aligned_word(uint64_t iova, MutableBytes memory) {
+  const bool aligned = (iova | reinterpret_cast<uintptr_t>(memory.data())) % sizeof(uint64_t) == 0;
+  return aligned ? reinterpret_cast<uint64_t*>(memory.data()) : nullptr;
 }
 
 void place(MutableBytes to, Bytes from) {

@@ -20,13 +20,13 @@ class KeyTable {
  public:
   explicit KeyTable(RandomSource random) : random_(std::move(random)) {}
 
-  uint32_t insert(const MemoryRegion& region);
+  uint32_t insert(MemoryRegion& region);
   void erase(uint32_t key) { regions_.erase(key >> 8); }
-  const MemoryRegion* find(uint32_t key) const;
+  MemoryRegion* find(uint32_t key) const;
 
  private:
   RandomSource random_;
-  std::unordered_map<uint32_t, const MemoryRegion*> regions_;
+  std::unordered_map<uint32_t, MemoryRegion*> regions_;
 };
 
 enum class AccessFault : uint8_t { kNone, kUnknownKey, kOtherDomain, kMissingRight, kOutOfBounds };
@@ -54,8 +54,10 @@ class ProtectionDomain {
   /// Copies part of the message that `list` describes. The part must lie within the message.
   AccessFault gather(SgeList list, uint64_t offset, MutableBytes to) const;
   AccessFault scatter(SgeList list, uint64_t offset, Bytes from) const;
+  /// A peer puts the key of a region that it has access to out of use.
+  AccessFault invalidate(uint32_t key);
 
-  /// The regions and QPs that belong to the domain.
+  /// The regions, address handles and QPs that belong to the domain.
   size_t users = 0;
 
  private:
@@ -88,7 +90,11 @@ class MemoryRegion {
   uint64_t iova_;
   unsigned rights_;
   uint32_t key_;
+  bool valid_ = true;
 };
+
+/// The word that an atomic works on. Null unless it is aligned, in memory and as the peer sees it.
+uint64_t* aligned_word(uint64_t iova, MutableBytes memory);
 
 /// Copies so that the last byte lands after all the others: programs poll it.
 void place(MutableBytes to, Bytes from);

@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "stack/net/address.hpp"
@@ -16,6 +17,15 @@ inline constexpr uint16_t kDefaultPkey = 0xffff;
 
 constexpr uint32_t mtu_bytes(ibv_mtu mtu) { return 128U << mtu; }
 
+/// What sets one transport's ports apart from another's.
+struct Capabilities {
+  /// It begins each device's name.
+  std::string_view transport = "roce";
+  /// The GIDs are IP addresses, which address handles and `ibv_modify_qp` take, and rdma_cm speaks
+  /// the IB CM. Otherwise a QP can be connected only by rdma_cm.
+  bool ip_gids = true;
+};
+
 struct Port {
   /// The interface's name; its index is 0 when the kernel does not know it.
   std::string interface;
@@ -26,10 +36,25 @@ struct Port {
   ibv_mtu active_mtu = IBV_MTU_256;
   /// An unspecified address is an empty slot.
   std::vector<net::IpAddress> gids;
+  Capabilities capabilities;
 
   std::optional<net::IpAddress> gid(size_t index) const {
     if (index >= gids.size() || gids[index].is_unspecified()) return std::nullopt;
     return gids[index];
+  }
+
+  std::optional<size_t> index_of(const net::IpAddress& address) const {
+    const auto found = std::ranges::find(gids, address);
+    if (found == gids.end() || address.is_unspecified()) return std::nullopt;
+    return found - gids.begin();
+  }
+
+  /// librdmacm tells devices apart by their GUIDs. So an interface without a MAC gets one of its
+  /// own, and the MAC is not padded with ff:fe as a real RNIC on the same interface pads it.
+  uint64_t guid() const {
+    auto bytes = net::eui64(mac);
+    bytes[4] = 0xff;
+    return Reader(bytes).u64() + (mac == net::MacAddress{} ? interface_index : 0);
   }
 };
 

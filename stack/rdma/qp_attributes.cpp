@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "stack/base/error.hpp"
@@ -25,8 +26,9 @@ constexpr int kRetries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
 constexpr int kWhileSending = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER |
                               IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE;
 
-/// For RC, besides the moves to RESET and ERR, which any state may make.
-constexpr auto kTransitions = std::to_array<Transition>({
+// Besides the moves to RESET and ERR, which any state may make.
+
+constexpr auto kRcTransitions = std::to_array<Transition>({
     {IBV_QPS_RESET, IBV_QPS_INIT, kPortAndAccess, 0},
     {IBV_QPS_INIT, IBV_QPS_INIT, 0, kPortAndAccess},
     {IBV_QPS_INIT, IBV_QPS_RTR,
@@ -41,6 +43,25 @@ constexpr auto kTransitions = std::to_array<Transition>({
      (kWhileSending & ~IBV_QP_CUR_STATE) | kPortAndAccess | kRetries | IBV_QP_AV |
          IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC},
 });
+
+constexpr int kPortAndQkey = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
+
+constexpr auto kUdTransitions = std::to_array<Transition>({
+    {IBV_QPS_RESET, IBV_QPS_INIT, kPortAndQkey, 0},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, kPortAndQkey},
+    {IBV_QPS_INIT, IBV_QPS_RTR, 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+    {IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN, IBV_QP_CUR_STATE | IBV_QP_QKEY},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY},
+    {IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY},
+    {IBV_QPS_SQD, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY},
+    {IBV_QPS_SQD, IBV_QPS_SQD, 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
+    {IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY},
+});
+
+std::span<const Transition> transitions_of(ibv_qp_type type) {
+  if (type == IBV_QPT_UD) return kUdTransitions;
+  return kRcTransitions;
+}
 
 /// By bit number.
 constexpr auto kMaskNames = std::to_array<std::string_view>({"STATE",
@@ -75,16 +96,16 @@ std::string mask_names(int mask) {
   return fmt::format("{}", fmt::join(names, " | "));
 }
 
-std::optional<Transition> find_transition(ibv_qp_state from, ibv_qp_state to) {
+std::optional<Transition> find_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return Transition{from, to, 0, 0};
-  for (const Transition& transition : kTransitions) {
+  for (const Transition& transition : transitions_of(type)) {
     if (transition.from == from && transition.to == to) return transition;
   }
   return std::nullopt;
 }
 
-void check_mask(ibv_qp_state from, ibv_qp_state to, int mask) {
-  const auto transition = find_transition(from, to);
+void check_mask(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, int mask) {
+  const auto transition = find_transition(type, from, to);
   if (!transition) refuse(EINVAL, "there is no such transition from {}", state_name(from));
   if (const int missing = transition->required & ~mask; missing != 0) {
     refuse(EINVAL, "attr_mask lacks {}", mask_names(missing));
@@ -120,12 +141,12 @@ std::string_view state_name(ibv_qp_state state) {
   return size_t(state) < kNames.size() ? kNames[state] : "an unknown state";
 }
 
-ibv_qp_attr apply_change(const ibv_qp_attr& current, const ibv_qp_attr& change, int mask,
-                         const Port& port) {
+ibv_qp_attr apply_change(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_attr& change,
+                         int mask, const Port& port) {
   const auto has = [mask](int bit) { return (mask & bit) != 0; };
   ibv_qp_attr next = current;
   if (has(IBV_QP_STATE)) next.qp_state = change.qp_state;
-  check_mask(current.qp_state, next.qp_state, mask);
+  check_mask(type, current.qp_state, next.qp_state, mask);
   check_path(change, mask, port);
   if (has(IBV_QP_CUR_STATE) && change.cur_qp_state != current.qp_state) {
     refuse(EINVAL, "cur_qp_state is {}, but the state is {}", state_name(change.cur_qp_state),
@@ -158,6 +179,7 @@ ibv_qp_attr apply_change(const ibv_qp_attr& current, const ibv_qp_attr& change, 
   if (has(IBV_QP_RQ_PSN)) next.rq_psn = change.rq_psn & 0xffffff;
   if (has(IBV_QP_SQ_PSN)) next.sq_psn = change.sq_psn & 0xffffff;
   if (has(IBV_QP_ACCESS_FLAGS)) next.qp_access_flags = change.qp_access_flags;
+  if (has(IBV_QP_QKEY)) next.qkey = change.qkey;
   if (has(IBV_QP_PATH_MTU)) next.path_mtu = change.path_mtu;
   if (has(IBV_QP_AV)) next.ah_attr = change.ah_attr;
   next.en_sqd_async_notify = has(IBV_QP_EN_SQD_ASYNC_NOTIFY) ? change.en_sqd_async_notify : 0;

@@ -13,7 +13,7 @@ std::string_view state_name(ibv_qp_state state);
 
 /// Returns `current` with the masked fields of `change` applied, or throws to name the field
 /// that is missing, out of place or out of range.
-ibv_qp_attr apply_change(const ibv_qp_attr& current, const ibv_qp_attr& change, int mask,
-                         const Port& port);
+ibv_qp_attr apply_change(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_attr& change,
+                         int mask, const Port& port);
 
 }  // namespace softrnic::rdma

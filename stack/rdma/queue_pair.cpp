@@ -2,6 +2,7 @@
 
 #include "stack/base/error.hpp"
 #include "stack/base/log.hpp"
+#include "stack/rdma/address_handle.hpp"
 #include "stack/rdma/limits.hpp"
 #include "stack/rdma/qp_attributes.hpp"
 
@@ -45,10 +46,11 @@ ibv_wc_opcode completion_opcode(ibv_wr_opcode opcode) {
 
 QueuePair::QueuePair(Transport& transport, Setup setup)
     : setup_(granted(std::move(setup))),
-      sends_(setup_.capacity),
+      sends_(setup_.capacity, setup_.type == IBV_QPT_UD),
       receives_(setup_.capacity.max_recv_wr, setup_.capacity.max_recv_sge),
       endpoint_(transport.attach(*this)),
-      number_(endpoint_->number()) {
+      number_(endpoint_->number()),
+      opcodes_(endpoint_->opcodes()) {
   ++setup_.domain.users;
   ++setup_.send_cq.users;
   ++setup_.receive_cq.users;
@@ -66,14 +68,12 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask, const Port& port) {
   const ibv_qp_state previous = state();
   const ibv_qp_state wanted = (mask & IBV_QP_STATE) != 0 ? change.qp_state : previous;
   try {
-    const ibv_qp_attr next = apply_change(attributes_, change, mask, port);
-    if ((mask & IBV_QP_AV) != 0) endpoint_->check_address(next.ah_attr, port);
-    attributes_ = next;
+    attributes_ = endpoint_->plan_change(change, mask, port);
   } catch (const Error& error) {
     refuse(error.code(), "QP {:#x} to {}: {}", number_, state_name(wanted), error.what());
   }
-  log(LogLevel::kInfo, "QP {:#x}: {} to {}", number_, state_name(previous), state_name(wanted));
-  if (wanted == IBV_QPS_RESET) {
+  log(LogLevel::kInfo, "QP {:#x}: {} to {}", number_, state_name(previous), state_name(state()));
+  if (state() == IBV_QPS_RESET) {
     attributes_ = {};
     discard_work();
   }
@@ -83,6 +83,15 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask, const Port& port) {
 
 std::optional<Refusal> QueuePair::post(const ibv_send_wr& request) {
   if (state() < IBV_QPS_RTS) return Refusal{EINVAL, "the QP has not reached RTS"};
+  if (unsigned(request.opcode) >= 32 || (opcodes_ & opcode_set(request.opcode)) == 0) {
+    return Refusal{EINVAL, "this type of QP, on this transport, has no such opcode"};
+  }
+  if (setup_.type == IBV_QPT_UD) {
+    const auto* const address = static_cast<const AddressHandle*>(request.wr.ud.ah);
+    if (address == nullptr || &address->domain != &domain()) {
+      return Refusal{EINVAL, "wr.ud.ah is not an address handle of the QP's PD"};
+    }
+  }
   const bool fetches = request.opcode >= IBV_WR_RDMA_READ &&  //
                        request.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
   if (fetches && attributes_.max_rd_atomic == 0 && state() != IBV_QPS_ERR) {
@@ -105,6 +114,19 @@ AccessFault QueuePair::gather(const SendWqe& wqe, uint64_t offset, MutableBytes 
   if (wqe.inline_data == nullptr) return domain().gather(wqe.list(), offset, to);
   Writer(to).bytes({wqe.inline_data + offset, to.size()});
   return AccessFault::kNone;
+}
+
+AccessFault QueuePair::check_receive() const {
+  return domain().check(receives_.front().list(), IBV_ACCESS_LOCAL_WRITE);
+}
+
+// With one SGE, scattering checks everything before it writes.
+AccessFault QueuePair::scatter(uint64_t offset, Bytes from) const {
+  const ReceiveWqe& wqe = receives_.front();
+  if (offset == 0 && wqe.sge_count > 1 && !from.empty()) {
+    if (const AccessFault fault = check_receive(); fault != AccessFault::kNone) return fault;
+  }
+  return domain().scatter(wqe.list(), offset, from);
 }
 
 void QueuePair::complete_send(ibv_wc_status status) {
@@ -132,6 +154,14 @@ void QueuePair::complete_receive(const Arrival& arrival, ibv_wc_status status) {
   if (arrival.immediate) {
     completion.wc_flags = IBV_WC_WITH_IMM;
     completion.imm_data = *arrival.immediate;
+  } else if (arrival.invalidated) {
+    completion.wc_flags = IBV_WC_WITH_INV;
+    completion.invalidated_rkey = *arrival.invalidated;
+  }
+  if (arrival.sender) {
+    completion.wc_flags |= IBV_WC_GRH;
+    completion.src_qp = arrival.sender->qp;
+    completion.sl = arrival.sender->service_level;
   }
   deliver(setup_.receive_cq, completion, arrival.solicited);
   receives_.pop();
@@ -143,9 +173,16 @@ void QueuePair::fail(std::string_view reason) {
   attributes_.sq_draining = 0;
 }
 
+void QueuePair::fail_send(ibv_wc_status status, std::string_view reason) {
+  fail(fmt::format("send wr_id {:#x}: {}", sends_.front().id, reason));
+  if (setup_.type == IBV_QPT_UD) attributes_.qp_state = IBV_QPS_SQE;
+  complete_send(status);
+}
+
 void QueuePair::flush_if_failed() {
-  if (state() != IBV_QPS_ERR) return;
+  if (state() != IBV_QPS_ERR && state() != IBV_QPS_SQE) return;
   while (!sends_.empty()) complete_send(IBV_WC_WR_FLUSH_ERR);
+  if (state() == IBV_QPS_SQE) return;
   while (!receives_.empty()) complete_receive({}, IBV_WC_WR_FLUSH_ERR);
 }
 

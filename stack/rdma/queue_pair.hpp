@@ -22,6 +22,15 @@ struct Arrival {
   /// In network order.
   std::optional<uint32_t> immediate;
   bool solicited = false;
+  /// The key that the message has invalidated.
+  std::optional<uint32_t> invalidated;
+
+  /// Of a datagram, which comes behind a GRH.
+  struct Sender {
+    uint32_t qp;
+    uint8_t service_level;
+  };
+  std::optional<Sender> sender;
 };
 
 class QueuePair {
@@ -55,19 +64,30 @@ class QueuePair {
 
   // For the transport.
 
-  const ProtectionDomain& domain() const { return setup_.domain; }
+  ProtectionDomain& domain() const { return setup_.domain; }
+  bool can_receive() const { return state() >= IBV_QPS_RTR && state() != IBV_QPS_ERR; }
   SendQueue& sends() { return sends_; }
   const ReceiveQueue& receives() const { return receives_; }
 
   /// Copies part of a SEND's or WRITE's data.
   AccessFault gather(const SendWqe& wqe, uint64_t offset, MutableBytes to) const;
+  /// Whether there is a receive for the next message. It is then the front of `receives`.
+  bool claim_receive() const { return !receives_.empty(); }
+  AccessFault check_receive() const;
+  /// Places part of a message in that receive. Its first part checks the whole list beforehand.
+  AccessFault scatter(uint64_t offset, Bytes from) const;
+
   /// Each of these ends the oldest work request of its queue.
   void complete_send(ibv_wc_status status = IBV_WC_SUCCESS);
   void complete_receive(const Arrival& arrival, ibv_wc_status status = IBV_WC_SUCCESS);
   /// Enters ERR. The work stays queued until `flush_if_failed`, so that the caller's view of
   /// the queues does not change under it.
   void fail(std::string_view reason);
+  /// The oldest send ends in an error. That stops only the send queue of an unreliable QP.
+  void fail_send(ibv_wc_status status, std::string_view reason);
   void flush_if_failed();
+  /// For a transport whose connections, rather than the program, move the QP.
+  void set_attributes(const ibv_qp_attr& attributes) { attributes_ = attributes; }
   /// The last work request that began before the move to SQD has completed.
   void finish_draining();
   void raise(ibv_event_type event) const { setup_.on_event(event); }
@@ -82,6 +102,7 @@ class QueuePair {
   ReceiveQueue receives_;
   std::unique_ptr<Endpoint> endpoint_;
   uint32_t number_;
+  uint32_t opcodes_;
 };
 
 }  // namespace softrnic::rdma

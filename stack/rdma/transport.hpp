@@ -5,11 +5,19 @@
 
 #include <memory>
 
+#include "stack/net/datagram.hpp"
+#include "stack/rdma/connector.hpp"
 #include "stack/rdma/port.hpp"
 
 namespace softrnic::rdma {
 
 class QueuePair;
+
+/// A set of `ibv_wr_opcode`.
+template <typename... Opcodes>
+constexpr uint32_t opcode_set(Opcodes... opcodes) {
+  return ((1U << opcodes) | ...);
+}
 
 /// A transport's half of one QP. It takes work from the QP's queues and completes it there.
 class Endpoint {
@@ -17,19 +25,25 @@ class Endpoint {
   virtual ~Endpoint() = default;
 
   virtual uint32_t number() const = 0;
-  /// Throws if the transport cannot reach the peer that `address` names.
-  virtual void check_address(const ibv_ah_attr& address, const Port& port) const = 0;
+  /// The `opcode_set` that it can send.
+  virtual uint32_t opcodes() const = 0;
+  /// What the QP's attributes become with the masked fields of `change`. Throws to name the field
+  /// that is missing, out of place or out of range.
+  virtual ibv_qp_attr plan_change(const ibv_qp_attr& change, int mask, const Port& port) const = 0;
   /// The program has changed the QP's attributes, and perhaps its state.
   virtual void on_modified(ibv_qp_state previous, const Port& port) = 0;
   virtual void on_send_posted() = 0;
 };
 
+/// Each of these throws if the transport has no such thing.
 class Transport {
  public:
   virtual ~Transport() = default;
 
-  /// Throws if the QP's type is not supported or no QP number is free.
   virtual std::unique_ptr<Endpoint> attach(QueuePair& qp) = 0;
+  virtual std::unique_ptr<Connector> open_connector(Service service) = 0;
+  /// Where the datagrams of an address handle go.
+  virtual net::Flow resolve(const ibv_ah_attr& address, const Port& port) const = 0;
 };
 
 }  // namespace softrnic::rdma

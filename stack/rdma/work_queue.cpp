@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "stack/rdma/address_handle.hpp"
 #include "stack/rdma/limits.hpp"
 
 namespace softrnic::rdma {
@@ -15,17 +16,15 @@ uint64_t total_length(SgeList list) {
 
 }  // namespace
 
-SendQueue::SendQueue(const ibv_qp_cap& capacity)
+SendQueue::SendQueue(const ibv_qp_cap& capacity, bool datagrams)
     : WorkQueue(capacity.max_send_wr, capacity.max_send_sge),
       max_inline_(capacity.max_inline_data),
-      inline_data_(std::make_unique_for_overwrite<uint8_t[]>(slots() * max_inline_)) {}
+      inline_data_(std::make_unique_for_overwrite<uint8_t[]>(slots() * max_inline_)),
+      destinations_(datagrams ? slots() : 0) {}
 
 std::optional<Refusal> SendQueue::post(const ibv_send_wr& request) {
   constexpr unsigned kKnownFlags =
       IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
-  if (unsigned(request.opcode) > IBV_WR_ATOMIC_FETCH_AND_ADD) {
-    return Refusal{EINVAL, "opcode is not a SEND, WRITE, READ or atomic"};
-  }
   if ((request.send_flags & ~kKnownFlags) != 0) {
     return Refusal{EINVAL, "send_flags has an unsupported bit"};
   }
@@ -47,6 +46,10 @@ std::optional<Refusal> SendQueue::post(const ibv_send_wr& request) {
     wqe.rkey = request.wr.atomic.rkey;
     wqe.compare_or_add = request.wr.atomic.compare_add;
     wqe.swap = request.wr.atomic.swap;
+  } else if (!destinations_.empty()) {
+    destinations_[slot(tail())] = static_cast<const AddressHandle*>(request.wr.ud.ah)->flow;
+    wqe.remote_qp = request.wr.ud.remote_qpn & 0xffffff;
+    wqe.rkey = request.wr.ud.remote_qkey;
   } else {
     wqe.remote_address = request.wr.rdma.remote_addr;
     wqe.rkey = request.wr.rdma.rkey;

@@ -5,8 +5,10 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "stack/base/ring.hpp"
+#include "stack/net/datagram.hpp"
 #include "stack/rdma/memory.hpp"
 
 namespace softrnic::rdma {
@@ -28,14 +30,16 @@ struct SendWqe {
   const ibv_sge* sges;
   /// Null unless the data was copied at posting.
   const uint8_t* inline_data;
-  /// In network order.
+  /// In network order. For an opcode that invalidates, it is the key, in host order.
   uint32_t immediate;
+  /// For a datagram, its Q_Key.
   uint32_t rkey;
+  uint32_t remote_qp;
   uint64_t remote_address;
   uint64_t compare_or_add;
   uint64_t swap;
-  /// For the transport: where the message starts in its sequence space.
-  uint64_t first_packet;
+  /// For the transport: where the message lies in its sequence space.
+  uint64_t position;
 
   SgeList list() const { return {sges, sge_count}; }
   bool is_atomic() const {
@@ -80,15 +84,19 @@ class WorkQueue : public Ring<Wqe> {
 
 class SendQueue : public WorkQueue<SendWqe> {
  public:
-  explicit SendQueue(const ibv_qp_cap& capacity);
+  SendQueue(const ibv_qp_cap& capacity, bool datagrams);
 
   std::optional<Refusal> post(const ibv_send_wr& request);
+  /// A copy, so that the program may destroy an address handle as soon as it has posted.
+  const net::Flow& destination_of_front() const { return destinations_[slot(head())]; }
 
  private:
   const uint8_t* keep_inline(SgeList list);
 
   uint32_t max_inline_;
   std::unique_ptr<uint8_t[]> inline_data_;
+  /// Empty unless it sends datagrams.
+  std::vector<net::Flow> destinations_;
 };
 
 class ReceiveQueue : public WorkQueue<ReceiveWqe> {

@@ -19,6 +19,11 @@ def run(*argv, **environment):
     ("run --captur x true", "--captur"),
     ("run no-such-program", "cannot run no-such-program"),
     ("run --transport tcp true", "'tcp' is not a transport"),
+    ("run --mpa-crc maybe true", "'maybe' is neither on nor off"),
+    ("run --mpa-revision 3 true", "'3' is not a number from 1 to 2"),
+    ("run --mpa-rtr read,poke true", "'poke' is none of"),
+    ("run --transport iwarp --fault drop=1% true", "kernel TCP has no packets to drop"),
+    ("run --fault split=1% true", "split and reset are for --transport iwarp"),
     ("run --netdev nope0 true", "no interface 'nope0'"),
     ("run --fault dorp=1% true", "'dorp' is none of"),
     ("run --udp-port 70000 true", "'70000' is not a number from 1 to 65535"),
@@ -85,7 +90,7 @@ def exports(library):
 
 # These take no object, take one that our devices never create, or use only its public fields.
 NEED_NO_WRAPPER = re.compile(
-    r".*(_str|_srq|_from_kern|_to_kern|fork.*|sysfs.*|rate.*)$|ibv_(ack_.*|destroy_ah|unimport_dm"
+    r".*(_str|_srq|_from_kern|_to_kern|fork.*|sysfs.*|rate.*)$|ibv_(ack_.*|unimport_dm"
     r"|import_device|get_device_name)$")
 
 

@@ -1,10 +1,7 @@
 """Debian's own verbs programs, unmodified."""
 
 import pytest
-from harness.programs import perftest_rows, run_pair, started
-
-PERFTESTS = [f"ib_{operation}_{kind}" for operation in ("send", "write", "read", "atomic")
-             for kind in ("bw", "lat")]
+from harness.programs import PERFTESTS, perftest_rows, run_pair, started
 
 
 @pytest.fixture(params=["loopback:1", "veth:0", "veth:1", "memif:1"])
@@ -64,3 +61,17 @@ def test_a_pinned_progress_thread_serves_reads(memif):
 def test_a_delayed_last_ack_outlives_its_sender(request, link):
     ends = [end.with_options("--fault", "delay=20ms") for end in request.getfixturevalue(link)]
     assert "3 iters in" in run_pair(*ends, ["ibv_rc_pingpong", "-g", "1", "-n", "3"])
+
+
+def test_ud_pingpong(path):
+    ends, gid = path
+    assert "1000 iters in" in run_pair(*ends, ["ibv_ud_pingpong", "-g", gid, "-s", "1000", "-c"])
+
+
+@pytest.mark.parametrize("link", ["loopback", "memif"])
+def test_datagrams_between_local_processes_wait_rather_than_drop(request, link, stats):
+    """200 MB, to a server that has 16 receives and waits for every message."""
+    server, client = request.getfixturevalue(link)
+    argv = ["ib_send_bw", "-F", "-c", "UD", "-s", "4096", "-r", "16", "-n", "50000"]
+    run_pair(stats.on(server, "server"), client, argv)
+    assert (stats["server"]["packets_received"], stats["server"]["no_receive"]) == (50000, 0)

@@ -5,21 +5,10 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from harness.hosts import join, wait_for
 from harness.programs import free_port, run_pair, started
-
-
-def brokers(prefix):
-    """The processes that run this test session's own copy of the broker."""
-    found = []
-    for link in Path("/proc").glob("[0-9]*/exe"):
-        with contextlib.suppress(OSError):
-            if link.readlink() == prefix / "lib/softrnic/softrnic-broker":
-                found.append(int(link.parent.name))
-    return found
 
 
 @contextlib.contextmanager
@@ -38,14 +27,14 @@ def test_pairs_that_start_together_do_not_mix(loopback, verify):
     assert all("verified" in run.result() for run in runs)
 
 
-def test_a_killed_broker_is_replaced_and_leaves_after_its_last_member(loopback, verify, prefix):
-    wait_for(lambda: not brokers(prefix), "earlier brokers to leave")
+def test_a_killed_broker_is_replaced_and_leaves_after_its_last_member(loopback, verify, brokers):
+    wait_for(lambda: not brokers(), "earlier brokers to leave")
     with member(loopback[0]):
-        (first,) = brokers(prefix)
+        (first,) = brokers()
         os.kill(first, signal.SIGKILL)
         assert "verified" in run_pair(*loopback, [verify, "-n", "3"])
-        assert len(brokers(prefix)) == 1 and brokers(prefix) != [first]
-    wait_for(lambda: not brokers(prefix), "the broker to leave")
+        assert len(brokers()) == 1 and brokers() != [first]
+    wait_for(lambda: not brokers(), "the broker to leave")
 
 
 def test_the_64th_process_is_refused_until_one_dies(loopback):

@@ -2,7 +2,6 @@
 
 #include <bit>
 
-#include "stack/base/log.hpp"
 #include "stack/link/fault_link.hpp"
 
 namespace softrnic::test {
@@ -19,33 +18,23 @@ std::unique_ptr<link::Link> make_link(SimulatedNetwork& network, const net::IpAd
 
 }  // namespace
 
-net::IpAddress ip(const char* text) { return net::IpAddress::parse(text).value(); }
-
-Host::Host(SimulatedNetwork& network, const char* own_address, const HostOptions& options)
-    : address(ip(own_address)),
-      random(address.gid().back()),
-      port{.interface = "sim0",
-           .active = true,
-           .ethernet_mtu = 9000,
-           .active_mtu = IBV_MTU_4096,
-           .gids = {net::IpAddress(), address}},
-      link(make_link(network, address, options, counters)),
+RoceStack::RoceStack(SimulatedNetwork& network, const net::IpAddress& own,
+                     const HostOptions& options)
+    : engine_random(own.gid().back() + 1000),
+      link(make_link(network, own, options, counters)),
       engine(link->properties(), counters,
              [this] {
-               if (next_numbers.empty()) return uint32_t(random());
+               if (next_numbers.empty()) return uint32_t(engine_random());
                const uint32_t number = next_numbers.front();
                next_numbers.pop_front();
                return number;
              }),
-      task(engine, *link),
-      keys([this] { return uint32_t(random()); }),
-      memory(kSize),
-      cq(4096, {.completion = [this] { ++notifications; }}),
-      qp(add_qp()) {
-  set_log_level(LogLevel::kOff);
+      task(engine, *link) {
   network.add_task(task);
-  for (size_t offset = 0; offset < kSize; offset += 8) word(offset) = random() * 0x9e3779b97f4a7c15;
-  region.emplace(domain, memory, kBase, kAllRights);
+}
+
+Host::Host(SimulatedNetwork& network, const char* own_address, const HostOptions& options)
+    : RoceStack(network, ip(own_address), options), Node(engine, ip(own_address), options.qp_type) {
   attributes.port_num = 1;
   attributes.qp_access_flags = kAllRights;
   attributes.path_mtu = IBV_MTU_1024;
@@ -56,18 +45,6 @@ Host::Host(SimulatedNetwork& network, const char* own_address, const HostOptions
   attributes.min_rnr_timer = 12;
   attributes.timeout = 14;
   attributes.retry_cnt = attributes.rnr_retry = 7;
-}
-
-rdma::QueuePair& Host::add_qp(rdma::CompletionQueue* completions) {
-  rdma::CompletionQueue& queue = completions != nullptr ? *completions : cq;
-  return pairs.emplace_back(
-      engine, rdma::QueuePair::Setup{IBV_QPT_RC,
-                                     domain,
-                                     queue,
-                                     queue,
-                                     {256, 256, 4, 4, 256},
-                                     false,
-                                     [this](ibv_event_type event) { events.push_back(event); }});
 }
 
 void Host::bring_up(rdma::QueuePair& pair, const net::IpAddress& peer, uint32_t peer_qp,
@@ -83,36 +60,6 @@ void Host::bring_up(rdma::QueuePair& pair, const net::IpAddress& peer, uint32_t 
                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
   step(IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
                         IBV_QP_MAX_QP_RD_ATOMIC);
-}
-
-void Host::move_to(ibv_qp_state state) { qp.modify({.qp_state = state}, IBV_QP_STATE, port); }
-
-int Host::post(Work work, rdma::QueuePair* pair) {
-  ibv_send_wr request{};
-  request.wr_id = next_id_++;
-  request.sg_list = work.list.data();
-  request.num_sge = int(work.list.size());
-  request.opcode = work.opcode;
-  request.send_flags = work.flags;
-  request.imm_data = work.immediate;
-  if (work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
-    request.wr.atomic = {work.remote_address, work.compare_or_add, work.swap, work.rkey};
-  } else {
-    request.wr.rdma = {work.remote_address, work.rkey};
-  }
-  const auto refusal = (pair != nullptr ? *pair : qp).post(request);
-  return refusal ? refusal->code : 0;
-}
-
-int Host::post_receive(std::vector<ibv_sge> list) {
-  const auto refusal = qp.post(ibv_recv_wr{next_id_++, nullptr, list.data(), int(list.size())});
-  return refusal ? refusal->code : 0;
-}
-
-std::vector<ibv_wc> Host::completions() {
-  std::vector<ibv_wc> all(cq.capacity());
-  all.resize(cq.pop(all));
-  return all;
 }
 
 Pair::Pair(const HostOptions& a_options, const HostOptions& b_options)
@@ -134,7 +81,7 @@ void Pair::connect() {
 }
 
 Work Pair::work(ibv_wr_opcode opcode, uint32_t length, size_t local, size_t remote) const {
-  return {opcode, {a.sge(local, length)}, Host::kBase + remote, b.region->key()};
+  return a.work_on(b, opcode, length, local, remote);
 }
 
 void Pair::drop_next(Opcode opcode, int skip) {

@@ -1,8 +1,6 @@
 // Whole endpoints on a simulated network, and the words that tests use for them.
 #pragma once
 
-#include <gmock/gmock.h>
-
 #include <deque>
 #include <random>
 
@@ -10,7 +8,7 @@
 #include "stack/link/datagram_task.hpp"
 #include "stack/link/fault_spec.hpp"
 #include "stack/link/simulated_network.hpp"
-#include "stack/rdma/queue_pair.hpp"
+#include "tests/support/node.hpp"
 
 namespace softrnic::test {
 
@@ -18,76 +16,34 @@ using link::SimulatedNetwork;
 using roce::Opcode;
 using roce::Psn;
 
-inline constexpr unsigned kAllRights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-                                       IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-
-net::IpAddress ip(const char* text);
-
-/// A send work request that owns its scatter/gather list.
-struct Work {
-  ibv_wr_opcode opcode = IBV_WR_SEND;
-  std::vector<ibv_sge> list;
-  uint64_t remote_address = 0;
-  uint32_t rkey = 0;
-  unsigned flags = IBV_SEND_SIGNALED;
-  uint32_t immediate = 0;
-  uint64_t compare_or_add = 0;
-  uint64_t swap = 0;
-};
-
 struct HostOptions {
   size_t receive_packets = 1024;
   uint8_t qpn_prefix = 7;
   std::optional<link::FaultSpec> fault;
+  ibv_qp_type qp_type = IBV_QPT_RC;
 };
 
-/// One engine with a PD, a CQ, a QP, and a registered buffer of random bytes at iova kBase.
-class Host {
- public:
-  static constexpr uint64_t kBase = 0x1000'0000;
-  static constexpr size_t kSize = 2 << 20;
+struct RoceStack {
+  RoceStack(SimulatedNetwork& network, const net::IpAddress& own, const HostOptions& options);
 
-  Host(SimulatedNetwork& network, const char* own_address, const HostOptions& options = {});
-
-  rdma::QueuePair& add_qp(rdma::CompletionQueue* completions = nullptr);
-  /// Takes `qp` from RESET to `state`, with `attributes`.
-  void bring_up(rdma::QueuePair& pair, const net::IpAddress& peer, uint32_t peer_qp,
-                ibv_qp_state state = IBV_QPS_RTS);
-  void move_to(ibv_qp_state state);
-
-  ibv_sge sge(size_t offset, uint32_t length) const {
-    return {kBase + offset, length, region->key()};
-  }
-  Bytes bytes(size_t offset, size_t length) const { return Bytes(memory).subspan(offset, length); }
-  uint64_t& word(size_t offset) { return *reinterpret_cast<uint64_t*>(&memory[offset]); }
-
-  /// Each returns 0 or the errno. Work requests are numbered from 1, sends and receives together.
-  int post(Work work, rdma::QueuePair* pair = nullptr);
-  int post_receive(std::vector<ibv_sge> list);
-  std::vector<ibv_wc> completions();
-
-  net::IpAddress address;
-  std::mt19937 random;
+  std::mt19937 engine_random;
   /// Taken, while any are left, in place of random QP numbers.
   std::deque<uint32_t> next_numbers;
   Counters counters;
-  rdma::Port port;
   std::unique_ptr<link::Link> link;
   roce::Engine engine;
   link::DatagramTask task;
-  rdma::KeyTable keys;
-  rdma::ProtectionDomain domain{keys};
-  std::vector<uint8_t> memory;
-  std::optional<rdma::MemoryRegion> region;
-  int notifications = 0;
-  std::vector<ibv_event_type> events;
-  rdma::CompletionQueue cq;
-  ibv_qp_attr attributes{};
-  std::deque<rdma::QueuePair> pairs;
-  rdma::QueuePair& qp;
+};
 
- private:
-  uint64_t next_id_ = 1;
+class Host : public RoceStack, public Node {
+ public:
+  Host(SimulatedNetwork& network, const char* own_address, const HostOptions& options = {});
+
+  /// Takes `qp` from RESET to `state`, with `attributes`.
+  void bring_up(rdma::QueuePair& pair, const net::IpAddress& peer, uint32_t peer_qp,
+                ibv_qp_state state = IBV_QPS_RTS);
+
+  ibv_qp_attr attributes{};
 };
 
 /// A packet that was sent.
@@ -130,20 +86,9 @@ class Pair {
 
 class RcPair : public testing::Test, public Pair {};
 
-MATCHER_P(HasStatus, status, "") {
-  *result_listener << "wr_id " << arg.wr_id << " has status " << arg.status;
-  return arg.status == status;
-}
-inline auto Succeeded() { return HasStatus(IBV_WC_SUCCESS); }
-inline auto Flushed() { return HasStatus(IBV_WC_WR_FLUSH_ERR); }
-
 MATCHER_P2(IsAcknowledge, syndrome, psn, "") {
   *result_listener << "syndrome " << int(arg.syndrome.byte()) << ", PSN " << arg.psn.value();
   return arg.opcode == Opcode::kAck && arg.syndrome == syndrome && arg.psn == Psn(uint32_t(psn));
-}
-
-inline bool same(Bytes left, Bytes right) {
-  return std::equal(left.begin(), left.end(), right.begin(), right.end());
 }
 
 }  // namespace softrnic::test

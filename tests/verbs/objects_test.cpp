@@ -90,7 +90,7 @@ TEST_F(Verbs, LimitsAreEnforcedAsAdvertised) {
 TEST_F(Verbs, WhatIsUnsupportedSaysSoAndIsNotAdvertised) {
   ibv_device_attr limits{};
   ASSERT_EQ(ibv_query_device(device.context.get(), &limits), 0);
-  EXPECT_EQ(limits.max_srq + limits.max_mw + limits.max_ah + limits.max_mcast_grp, 0);
+  EXPECT_EQ(limits.max_srq + limits.max_mw + limits.max_mcast_grp, 0);
   ibv_srq_init_attr srq{};
   EXPECT_EQ(errno_of(ibv_create_srq(device.pd.get(), &srq)), EOPNOTSUPP);
   EXPECT_EQ(errno_of(ibv_alloc_mw(device.pd.get(), IBV_MW_TYPE_1)), EOPNOTSUPP);

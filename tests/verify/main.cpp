@@ -1,4 +1,4 @@
-// verify: runs random RC operations between two processes on any RoCE devices, and checks every
+// verify: runs random RC operations between two processes on any RDMA devices, and checks every
 // byte and completion at both ends. Like perftest, it is a server until it is given a host.
 
 #include <fmt/core.h>
@@ -12,8 +12,9 @@
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
 #include <deque>
+#include <optional>
 
-#include "tests/support/verbs.hpp"
+#include "tests/support/rdma_cm.hpp"
 #include "tests/verify/workload.hpp"
 
 namespace softrnic::test {
@@ -30,6 +31,8 @@ struct Options {
   uint64_t rounds = 30;
   uint32_t max_length = 100'000;
   int timeout = 14;
+  /// The server's RDMA address, if rdma_cm is to connect the QPs.
+  std::string cm_address;
 };
 
 template <typename... Args>
@@ -69,6 +72,10 @@ class Verifier {
       socket_.connect({asio::ip::make_address(options.host), options.port});
     }
     socket_.set_option(tcp::no_delay(true));
+    if (!options.cm_address.empty()) {
+      connect_by_cm();
+      return;
+    }
     const Address own = device_.address_of(qp_.get());
     const Address peer = exchange(own);
     mtu_ = 128U << std::min(own.mtu, peer.mtu);
@@ -78,8 +85,8 @@ class Verifier {
   /// The client requests in the first of three rounds, the server in the second, and then both.
   void run_round(uint64_t round) {
     const uint64_t side = options_.host.empty() ? 1 : 0;
-    const Workload ours(round * 2 + side, mtu_, options_.max_length);
-    const Workload theirs(round * 2 + 1 - side, mtu_, options_.max_length);
+    const Workload ours(round * 2 + side, mtu_, options_.max_length, is_iwarp());
+    const Workload theirs(round * 2 + 1 - side, mtu_, options_.max_length, is_iwarp());
     const bool requests = round % 3 != 1 - side;
     const bool responds = round % 3 != side;
     Registered local(device_, ours.requester);
@@ -88,6 +95,7 @@ class Verifier {
     const ibv_sge remote = exchange(sge_with_rkey(*target.region));
     if (requests) post_sends(ours, local, remote);
     while (!sends_.empty() || !receives_.empty()) check_completion(await(cq_.get()));
+    if (is_iwarp()) await_arrival();
     exchange(round);
     ibv_wc extra{};
     expect(ibv_poll_cq(cq_.get(), 1, &extra) == 0, "there is a completion too many");
@@ -99,6 +107,46 @@ class Verifier {
   size_t operations() const { return operations_; }
 
  private:
+  bool is_iwarp() const { return device_.context->device->transport_type == IBV_TRANSPORT_IWARP; }
+
+  /// With a QP that the library does not manage, as UCX and MPI have it.
+  void connect_by_cm() {
+    const EventChannel& events = events_.emplace();
+    rdma_conn_param parameters{nullptr, 0, 8, 8, 0, 7, 7, 0, qp_->qp_num};
+    const auto move_qp = [&](std::initializer_list<ibv_qp_state> states) {
+      for (const ibv_qp_state state : states) {
+        ibv_qp_attr attributes{.qp_state = state};
+        int mask = 0;
+        require(rdma_init_qp_attr(id_.get(), &attributes, &mask) == 0, "rdma_init_qp_attr");
+        require(ibv_modify_qp(qp_.get(), &attributes, mask) == 0, "ibv_modify_qp");
+      }
+    };
+    if (options_.host.empty()) {
+      const auto listener = events.listen(options_.cm_address);
+      exchange(port_of(listener));
+      id_ = own_id(events.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+      move_qp({IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS});
+      require(rdma_accept(id_.get(), &parameters) == 0, "rdma_accept");
+      events.expect(RDMA_CM_EVENT_ESTABLISHED);
+      return;
+    }
+    id_ = events.resolve(options_.cm_address, exchange(uint16_t{0}));
+    move_qp({IBV_QPS_INIT});
+    require(rdma_connect(id_.get(), &parameters) == 0, "rdma_connect");
+    events.expect(is_iwarp() ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE);
+    if (is_iwarp()) return;
+    move_qp({IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS});
+    require(rdma_establish(id_.get()) == 0, "rdma_establish");
+  }
+
+  /// On iWARP a WRITE completes before it arrives, but a READ behind it does not.
+  void await_arrival() {
+    ibv_send_wr request{.opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED};
+    ibv_send_wr* bad = nullptr;
+    require(ibv_post_send(qp_.get(), &request, &bad) == 0, "ibv_post_send");
+    expect(await(cq_.get()).status == IBV_WC_SUCCESS, "the last READ has failed");
+  }
+
   static ibv_sge sge_with_rkey(const ibv_mr& region) {
     return {reinterpret_cast<uintptr_t>(region.addr), 0, region.rkey};
   }
@@ -187,7 +235,9 @@ class Verifier {
   Handle<ibv_qp> qp_ = device_.create_qp(cq_.get());
   asio::io_context context_;
   tcp::socket socket_{context_};
-  uint32_t mtu_ = 0;
+  std::optional<EventChannel> events_;
+  Handle<rdma_cm_id> id_ = own_id(nullptr);
+  uint32_t mtu_ = 1424;
   std::deque<const Operation*> sends_;
   std::deque<const Operation*> receives_;
   size_t operations_ = 0;
@@ -205,6 +255,7 @@ int main(int argc, char** argv) try {
   app.add_option("-n,--rounds", options.rounds);
   app.add_option("-s,--max-length", options.max_length);
   app.add_option("-u,--timeout", options.timeout, "The QP's ACK time-out code");
+  app.add_option("-R,--rdma-cm", options.cm_address, "Connect by rdma_cm to this server address");
   app.add_option("HOST", options.host, "The server's IP address");
   CLI11_PARSE(app, argc, argv);
   softrnic::test::Verifier verifier(options);

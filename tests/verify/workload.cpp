@@ -80,12 +80,13 @@ void apply(Operation& operation, Random& random, Memory& requester, Memory& resp
 
 }  // namespace
 
-Workload::Workload(uint64_t seed, uint32_t mtu, uint32_t max_length) {
+Workload::Workload(uint64_t seed, uint32_t mtu, uint32_t max_length, bool iwarp) {
   Random random(seed);
   responder.before.assign(kCounter.length, uint8_t(random()));
   for (int index = 0; index < kOpcodes * kRepeats; ++index) {
     Operation& operation = operations.emplace_back();
     operation.opcode = ibv_wr_opcode(index % kOpcodes);
+    if (iwarp && operation.opcode == IBV_WR_SEND_WITH_IMM) operation.opcode = IBV_WR_SEND;
     if (index < kOpcodes && operation.opcode < IBV_WR_RDMA_READ) operation.flags = IBV_SEND_INLINE;
   }
   std::shuffle(operations.begin(), operations.end(), random);

@@ -42,8 +42,9 @@ struct Arena {
 struct Workload {
   static constexpr uint32_t kMaxInline = 256;
 
-  /// Every opcode comes up at least four times, and the SENDs and WRITEs inline too.
-  Workload(uint64_t seed, uint32_t mtu, uint32_t max_length);
+  /// Every opcode comes up at least four times, and the SENDs and WRITEs inline too. iWARP has
+  /// no SEND with immediate data.
+  Workload(uint64_t seed, uint32_t mtu, uint32_t max_length, bool iwarp);
 
   std::vector<Operation> operations;
   Arena requester;

@@ -2,6 +2,7 @@
 // Each test runs between two threads, and prints one number.
 
 #include <arpa/inet.h>
+#include <netinet/tcp.h>
 #include <netinet/udp.h>
 #include <sys/socket.h>
 
@@ -38,7 +39,7 @@ struct Endpoint {
   }
 
   Descriptor socket;
-  SocketAddress address{net::IpAddress(std::array<uint8_t, 4>{127, 0, 0, 1}), 0};
+  SocketAddress address{net::IpAddress::loopback(true), 0};
 };
 
 double gigabits_per_second(uint64_t bytes, Duration elapsed) {
@@ -46,24 +47,20 @@ double gigabits_per_second(uint64_t bytes, Duration elapsed) {
 }
 
 /// The median of half a round trip, in microseconds, with 8 bytes and both ends busy-polling.
-double udp_ping_pong(Duration length) {
-  const Endpoint client(SOCK_DGRAM);
-  const Endpoint server(SOCK_DGRAM);
-  client.connect_to(server);
-  server.connect_to(client);
+double ping_pong(int client, int server, Duration length) {
   const std::jthread echo([&](const std::stop_token& stop) {
     uint64_t word = 0;
     while (!stop.stop_requested()) {
-      if (recv(server.socket.get(), &word, sizeof word, MSG_DONTWAIT) > 0) {
-        send(server.socket.get(), &word, sizeof word, 0);
+      if (recv(server, &word, sizeof word, MSG_DONTWAIT) > 0) {
+        send(server, &word, sizeof word, 0);
       }
     }
   });
   std::vector<Duration> round_trips;
   uint64_t word = 0;
   for (Time start = Clock::now(), end = start + length; start < end;) {
-    checked(send(client.socket.get(), &word, sizeof word, 0), "send");
-    while (recv(client.socket.get(), &word, sizeof word, MSG_DONTWAIT) < 0) {
+    checked(send(client, &word, sizeof word, 0), "send");
+    while (recv(client, &word, sizeof word, MSG_DONTWAIT) < 0) {
     }
     const Time now = Clock::now();
     round_trips.push_back(now - std::exchange(start, now));
@@ -72,13 +69,33 @@ double udp_ping_pong(Duration length) {
   return double(round_trips[round_trips.size() / 2] / 1ns) / 2000;
 }
 
-/// Gb/s of one connection with 64 KiB writes.
-double tcp_stream(Duration length) {
-  const Endpoint listener(SOCK_STREAM);
-  const Endpoint client(SOCK_STREAM);
+double udp_ping_pong(Duration length) {
+  const Endpoint client(SOCK_DGRAM);
+  const Endpoint server(SOCK_DGRAM);
+  client.connect_to(server);
+  server.connect_to(client);
+  return ping_pong(client.socket.get(), server.socket.get(), length);
+}
+
+/// Returns the other end.
+Descriptor connect_by_tcp(const Endpoint& client, const Endpoint& listener) {
   checked(listen(listener.socket.get(), 1), "listen");
   client.connect_to(listener);
-  const Descriptor server(checked(accept(listener.socket.get(), nullptr, nullptr), "accept"));
+  return Descriptor(checked(accept(listener.socket.get(), nullptr, nullptr), "accept"));
+}
+
+double tcp_ping_pong(Duration length) {
+  const Endpoint listener(SOCK_STREAM);
+  const Endpoint client(SOCK_STREAM);
+  for (const Endpoint* end : {&listener, &client}) end->set(SOL_TCP, TCP_NODELAY, 1);
+  const Descriptor server = connect_by_tcp(client, listener);
+  return ping_pong(client.socket.get(), server.get(), length);
+}
+
+/// Gb/s of one connection with 64 KiB writes.
+double tcp_stream(Duration length) {
+  const Endpoint client(SOCK_STREAM);
+  const Descriptor server = connect_by_tcp(client, Endpoint(SOCK_STREAM));
   const Time start = Clock::now();
   const std::jthread sender([&] {
     const std::vector<uint8_t> data(64 << 10, 1);
@@ -124,6 +141,7 @@ int main(int argc, char** argv) try {
   using namespace softrnic;
   const std::map<std::string, double (*)(Duration)> tests{
       {"udp-ping-pong", bench::udp_ping_pong},
+      {"tcp-ping-pong", bench::tcp_ping_pong},
       {"tcp-stream", bench::tcp_stream},
       {"udp-gso-stream", bench::udp_gso_stream}};
   CLI::App app("Measures the kernel's loopback.");

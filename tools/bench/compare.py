@@ -12,10 +12,12 @@ from pathlib import Path
 
 from harness.hosts import Host, Network, wait_for
 from harness.programs import (
-    BUILD, End, bandwidth, free_port, latency, on_loopback, on_memif, softrnic_end, started,
+    BUILD, End, bandwidth, free_port, latency, on_iwarp, on_loopback, on_memif, softrnic_end,
+    started,
 )
 
 PING_PONG = "udp-ping-pong"
+TCP_PING_PONG = "tcp-ping-pong"
 TCP = "tcp-stream"
 GSO = "udp-gso-stream"
 
@@ -28,7 +30,7 @@ class Mark:
 
     @property
     def is_latency(self) -> bool:
-        return self.baseline == PING_PONG
+        return self.baseline in (PING_PONG, TCP_PING_PONG)
 
 
 MARKS = [
@@ -40,6 +42,10 @@ MARKS = [
     Mark("sockets ib_write_bw", GSO, 0.5),
     Mark("sockets ib_write_lat", PING_PONG, 10),
     Mark("sockets ib_write_lat mean", PING_PONG, 20),
+    Mark("sockets iWARP ib_send_lat", TCP_PING_PONG, 1.4),
+    Mark("sockets iWARP ib_write_bw", TCP, 0.7),
+    Mark("memif iWARP ib_send_lat", TCP_PING_PONG, 0.4),
+    Mark("memif iWARP ib_write_bw", TCP, 1.0),
 ]
 
 
@@ -48,7 +54,11 @@ def measure_round(host: Host, links: dict[str, tuple[End, End]]) -> dict[str, fl
     def baseline(name: str) -> float:
         return float(host.run(str(BUILD / "tools/baseline"), name))
 
-    figures = {}
+    figures = {TCP_PING_PONG: baseline(TCP_PING_PONG)}
+    for link, ends in links.items():
+        figures[f"{link} iWARP ib_send_lat"], _ = latency(on_iwarp(ends), "ib_send_lat", 60_000)
+    for link, ends in links.items():
+        figures[f"{link} iWARP ib_write_bw"] = bandwidth(on_iwarp(ends), "ib_write_bw", 30_000)
     for link, stream in (("memif", TCP), ("sockets", GSO)):
         figures[stream] = baseline(stream)
         figures[f"{link} ib_write_bw"] = bandwidth(links[link], "ib_write_bw", 30_000)

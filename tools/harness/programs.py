@@ -13,6 +13,8 @@ from harness.hosts import Host, wait_for
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / "build"
+PERFTESTS = [f"ib_{operation}_{kind}" for operation in ("send", "write", "read", "atomic")
+             for kind in ("bw", "lat")]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,18 @@ class End:
     listens: Callable[[int], bool]
     address: str = "127.0.0.1"
     options: Sequence[str] = ()
+    # Where rdma_cm reaches it, if the kernel does not have that address.
+    dpdk_address: str | None = None
+    # Whether rdma_cm has a listener there. softrnic says so in its log instead.
+    cm_listens: Callable[[], bool] | None = None
+
+    @property
+    def rdma_address(self) -> str:
+        return self.dpdk_address or self.address
+
+    def on_dpdk(self, port: str, address: str) -> "End":
+        return replace(self.with_options("--dpdk", port, "--addr", f"{address}/24"),
+                       dpdk_address=address)
 
     def with_options(self, *options: str) -> "End":
         return replace(self, options=[*self.options, *options])
@@ -49,7 +63,7 @@ def on_loopback(end: End) -> tuple[End, End]:
 def on_memif(end: End, directory: Path) -> tuple[End, End]:
     def side(role: str, number: int) -> End:
         port = f"net_memif0,role={role},socket={directory}/memif.sock"
-        return end.with_options("--dpdk", port, "--addr", f"192.0.2.{number}/24")
+        return end.on_dpdk(port, f"192.0.2.{number}")
 
     return side("server", 1), side("client", 2)
 
@@ -85,17 +99,50 @@ def started(argv: Sequence[str]) -> Iterator[Process]:
                 process.popen.kill()
 
 
+def on_iwarp(ends: tuple[End, End]) -> tuple[End, End]:
+    server, client = (end.with_options("--transport", "iwarp") for end in ends)
+    return server, client
+
+
+@contextlib.contextmanager
+def cm_server(end: End, argv: Sequence[str]) -> Iterator[Process]:
+    """Starts an rdma_cm server, and waits until it listens."""
+    if end.cm_listens is None:
+        end = end.with_options("--log", "info")
+    with started(end.command(*argv)) as process:
+        listens = end.cm_listens or (lambda: "listening on" in process.output())
+        wait_for(lambda: listens() or process.popen.poll() is not None, "the server", 120)
+        yield process
+
+
+def run_cm_pair(
+    server: End, client: End, serve: Sequence[str], ask: Sequence[str], server_exits: bool = True
+) -> str:
+    """Runs an rdma_cm server and its client. Returns the client's output."""
+    with cm_server(server, serve) as serving:
+        output = run_client(client.command(*ask), serving)
+        if server_exits:
+            serving.finish()
+    return output
+
+
+def run_client(argv: Sequence[str], server: Process, seconds: float = 120) -> str:
+    try:
+        with started(argv) as asking:
+            return asking.finish(seconds)
+    except RuntimeError as error:
+        raise RuntimeError(f"{error}\nThe server said:\n{server.output()}") from None
+
+
 def run_pair(server: End, client: End, argv: Sequence[str], seconds: float = 120) -> str:
     """Runs a program that takes `-p PORT` and, as a client, a host. Returns the client's output."""
     port = free_port()
     program = [*argv, "-p", str(port)]
+    if "-R" in argv and argv[0].startswith("ib_"):
+        return run_cm_pair(server, client, program, [*program, server.rdma_address])
     with started(server.command(*program)) as serving:
         wait_for(lambda: server.listens(port) or serving.popen.poll() is not None, "the server")
-        try:
-            with started(client.command(*program, server.address)) as asking:
-                output = asking.finish(seconds)
-        except RuntimeError as error:
-            raise RuntimeError(f"{error}\nThe server said:\n{serving.output()}") from None
+        output = run_client(client.command(*program, server.address), serving, seconds)
         serving.finish(seconds)
     return output
 
@@ -107,14 +154,18 @@ def perftest_rows(output: str) -> list[list[float]]:
     return [[float(cell) for cell in row] for row in rows]
 
 
+def connection_flags(end: End) -> list[str]:
+    return ["-R"] if "iwarp" in end.options else ["-x", "1"]
+
+
 def latency(ends: tuple[End, End], program: str, iterations: int) -> tuple[float, float]:
     """The median and the mean in microseconds, for 8 bytes."""
-    argv = [program, "-F", "-x", "1", "-s", "8", "-n", str(iterations)]
+    argv = [program, "-F", *connection_flags(ends[0]), "-s", "8", "-n", str(iterations)]
     row = perftest_rows(run_pair(*ends, argv))[0]
     return row[4], row[5]
 
 
 def bandwidth(ends: tuple[End, End], program: str, iterations: int) -> float:
     """The average in Gb/s, for 64 KiB at path MTU 4096."""
-    argv = [program, "-F", "-x", "1", "-s", "65536", "-m", "4096", "-n", str(iterations)]
-    return perftest_rows(run_pair(*ends, [*argv, "--report_gbits", "--noPeak"]))[0][3]
+    argv = [program, "-F", *connection_flags(ends[0]), "-s", "65536", "-n", str(iterations)]
+    return perftest_rows(run_pair(*ends, [*argv, "-m", "4096", "--report_gbits", "--noPeak"]))[0][3]

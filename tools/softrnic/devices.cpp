@@ -35,7 +35,7 @@ Problems dpdk_problems(const link::DpdkPortSpec& spec, uint32_t mtu) {
   return problems;
 }
 
-Problems sockets_problems(uint16_t udp_port, const std::vector<rdma::Port>& ports) {
+Problems interface_problems(const std::vector<rdma::Port>& ports) {
   Problems problems;
   if (ports.empty()) problems.emplace_back("no interface is up; run `ip link set lo up`");
   for (const rdma::Port& port : ports) {
@@ -48,6 +48,14 @@ Problems sockets_problems(uint16_t udp_port, const std::vector<rdma::Port>& port
           fmt::format("{0} has no address; run `ip address add CIDR dev {0}`", port.interface));
     }
   }
+  return problems;
+}
+
+Problems sockets_problems(const provider::Settings& settings,
+                          const std::vector<rdma::Port>& ports) {
+  Problems problems = interface_problems(ports);
+  if (settings.transport != provider::TransportKind::kRoce) return problems;
+  const uint16_t udp_port = settings.udp_port;
   if (!broker::try_connect(udp_port) && link::udp_port_is_taken(udp_port)) {
     problems.push_back(broker::describe_taken_port(udp_port));
   }
@@ -63,19 +71,23 @@ Problems sockets_problems(uint16_t udp_port, const std::vector<rdma::Port>& port
 
 Json describe(const rdma::Port& port, bool dpdk) {
   Json gids = Json::array();
+  Json addresses = Json::array();
   for (size_t index = 0; index < port.gids.size(); ++index) {
-    if (const auto gid = port.gid(index)) {
+    const auto gid = port.gid(index);
+    if (!gid) continue;
+    addresses.push_back(gid->to_string());
+    if (port.capabilities.ip_gids)
       gids.push_back({{"index", index}, {"address", gid->to_string()}});
-    }
   }
   return {{"name", provider::device_name(port)},
-          {"transport", "roce"},
+          {"transport", port.capabilities.transport},
           {"link", dpdk ? "dpdk" : "sockets"},
           {"interface", port.interface},
           {"state", port.active ? "active" : "down"},
           {"mtu", port.ethernet_mtu},
           {"path_mtu", rdma::mtu_bytes(port.active_mtu)},
-          {"gids", gids}};
+          {"gids", gids},
+          {"addresses", addresses}};
 }
 
 void print_text(const Json& devices, const Problems& problems) {
@@ -89,6 +101,8 @@ void print_text(const Json& devices, const Problems& problems) {
     for (const Json& gid : device["gids"]) {
       fmt::print("  GID {}  {}\n", text(gid["index"]), text(gid["address"]));
     }
+    if (!device["gids"].empty()) continue;
+    for (const Json& address : device["addresses"]) fmt::print("  {}\n", text(address));
   }
   for (const std::string& problem : problems) fmt::print("problem: {}\n", problem);
 }
@@ -99,7 +113,7 @@ void print_devices(bool json) {
   const auto settings = provider::Settings::from_environment();
   const std::vector<rdma::Port> ports = provider::list_ports(settings);
   const Problems problems = settings.dpdk ? dpdk_problems(*settings.dpdk, settings.mtu)
-                                          : sockets_problems(settings.udp_port, ports);
+                                          : sockets_problems(settings, ports);
   Json devices = Json::array();
   for (const rdma::Port& port : ports) devices.push_back(describe(port, settings.dpdk.has_value()));
   if (!json) return print_text(devices, problems);

@@ -18,6 +18,7 @@ template <typename Event>
 class EventQueue {
  public:
   int descriptor() const { return counter_.get(); }
+  bool empty() const { return events_.empty(); }
 
   void push(const Event& event) {
     events_.push_back(event);

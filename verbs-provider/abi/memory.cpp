@@ -63,7 +63,8 @@ SOFTRNIC_EXPORT int ibv_dealloc_pd(ibv_pd* pd) {
     const auto lock = owner.nic.enter();
     auto* const ours = static_cast<Pd*>(pd);
     if (ours->domain.users != 0) {
-      refuse(EBUSY, "{} regions and QPs still belong to the PD", ours->domain.users);
+      refuse(EBUSY, "{} regions, address handles and QPs still belong to the PD",
+             ours->domain.users);
     }
     owner.pds.remove(ours);
   });

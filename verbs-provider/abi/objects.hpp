@@ -7,6 +7,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "stack/rdma/address_handle.hpp"
 #include "stack/rdma/queue_pair.hpp"
 #include "verbs-provider/abi/event_queue.hpp"
 #include "verbs-provider/device_table.hpp"
@@ -78,6 +79,7 @@ struct Context : verbs_context {
   // Closing the device destroys what is left, from the last of these to the first.
   Owned<Pd> pds;
   Owned<Mr> mrs;
+  Owned<rdma::AddressHandle> ahs;
   Owned<Cq> cqs;
   Owned<Qp> qps;
 };

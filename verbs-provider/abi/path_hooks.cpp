@@ -1,14 +1,14 @@
 // Shows our devices under /sys/class/infiniband and /dev/infiniband, where UCX, NCCL and Open MPI
 // look by fixed path. Every other path goes to the C library untouched.
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include <atomic>
 #include <cstdio>
+#include <cstring>
 
-#include "verbs-provider/abi/entry.hpp"
+#include "verbs-provider/abi/hook.hpp"
+#include "verbs-provider/cm/kernel_cm.hpp"
 #include "verbs-provider/device_table.hpp"
 #include "verbs-provider/sysfs.hpp"
 
@@ -33,8 +33,9 @@ class Redirect {
 
  private:
   void resolve(std::string path, Use use) {
+    if (path == cm::kDevicePath && use == Use::kLook) stand_in_ = "/dev/null";
     // The system's library looks here for real RNICs while a device list is being made.
-    if (path.find("roce_") == std::string::npos) return;
+    if (path.find("roce_") == std::string::npos && path.find("iwarp_") == std::string::npos) return;
     if (!path.ends_with('/')) path += '/';
     DeviceTable& table = DeviceTable::instance();
     for (const Device* device : table.refresh()) {
@@ -61,54 +62,55 @@ class Redirect {
   Descriptor file_;
 };
 
-/// No static guard: an allocator may call a hook while it is itself starting up.
-template <typename Function>
-Function* next_function(std::atomic<Function*>& cache, const char* name) {
-  Function* function = cache.load(std::memory_order_relaxed);
-  if (function == nullptr) cache = function = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
-  return function;
+bool is_cm_node(const char* path) {
+  return path != nullptr && std::strcmp(path, cm::kDevicePath) == 0;
 }
 
 }  // namespace
 }  // namespace softrnic::provider
 
-// Each hook has a name of its own in C++, because the C library's headers declare, rename and
-// fortify the real ones. None is noexcept, so a thread can still be cancelled inside the call.
+using softrnic::provider::Redirect;
+
 // The optional `mode` travels in a register on every Linux ABI, so it can be a plain parameter.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are whole lists, with their own.
-#define HOOK(Result, name, use, parameters, arguments)                  \
-  SOFTRNIC_EXPORT Result hook_##name parameters __asm__(#name);         \
-  Result hook_##name parameters {                                       \
-    using softrnic::provider::Redirect;                                 \
-    static constinit std::atomic<decltype(&hook_##name)> next{nullptr}; \
-    const Redirect redirect(path, Redirect::Use::use);                  \
-    path = redirect.path();                                             \
-    return softrnic::provider::next_function(next, #name) arguments;    \
+#define PATH_HOOK(Result, name, use, parameters, arguments) \
+  HOOK(Result, name, parameters) {                          \
+    const Redirect redirect(path, Redirect::Use::use);      \
+    path = redirect.path();                                 \
+    return NEXT(name) arguments;                            \
+  }
+
+#define OPEN_HOOK(name, parameters, arguments)                                                   \
+  HOOK(int, name, parameters) {                                                                  \
+    if (softrnic::provider::is_cm_node(path)) return softrnic::provider::open_cm_channel(flags); \
+    const Redirect redirect(path, Redirect::Use::kOpen);                                         \
+    path = redirect.path();                                                                      \
+    return NEXT(name) arguments;                                                                 \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
-HOOK(int, open, kOpen, (const char* path, int flags, mode_t mode), (path, flags, mode))
-HOOK(int, open64, kOpen, (const char* path, int flags, mode_t mode), (path, flags, mode))
-HOOK(int, __open_2, kOpen, (const char* path, int flags), (path, flags))
-HOOK(int, __open64_2, kOpen, (const char* path, int flags), (path, flags))
-HOOK(int, openat, kOpen, (int at, const char* path, int flags, mode_t mode),
-     (at, path, flags, mode))
-HOOK(int, openat64, kOpen, (int at, const char* path, int flags, mode_t mode),
-     (at, path, flags, mode))
-HOOK(int, __openat_2, kOpen, (int at, const char* path, int flags), (at, path, flags))
-HOOK(int, __openat64_2, kOpen, (int at, const char* path, int flags), (at, path, flags))
-HOOK(FILE*, fopen, kOpen, (const char* path, const char* mode), (path, mode))
-HOOK(FILE*, fopen64, kOpen, (const char* path, const char* mode), (path, mode))
-HOOK(int, access, kLook, (const char* path, int mode), (path, mode))
-HOOK(int, faccessat, kLook, (int at, const char* path, int mode, int flags),
-     (at, path, mode, flags))
-HOOK(int, stat, kLook, (const char* path, void* status), (path, status))
-HOOK(int, stat64, kLook, (const char* path, void* status), (path, status))
-HOOK(int, fstatat, kLook, (int at, const char* path, void* status, int flags),
-     (at, path, status, flags))
-HOOK(int, fstatat64, kLook, (int at, const char* path, void* status, int flags),
-     (at, path, status, flags))
-HOOK(int, __xstat, kLook, (int version, const char* path, void* status), (version, path, status))
-HOOK(int, __xstat64, kLook, (int version, const char* path, void* status), (version, path, status))
-HOOK(int, statx, kLook, (int at, const char* path, int flags, unsigned mask, void* status),
-     (at, path, flags, mask, status))
+OPEN_HOOK(open, (const char* path, int flags, mode_t mode), (path, flags, mode))
+OPEN_HOOK(open64, (const char* path, int flags, mode_t mode), (path, flags, mode))
+OPEN_HOOK(__open_2, (const char* path, int flags), (path, flags))
+OPEN_HOOK(__open64_2, (const char* path, int flags), (path, flags))
+OPEN_HOOK(openat, (int at, const char* path, int flags, mode_t mode), (at, path, flags, mode))
+OPEN_HOOK(openat64, (int at, const char* path, int flags, mode_t mode), (at, path, flags, mode))
+OPEN_HOOK(__openat_2, (int at, const char* path, int flags), (at, path, flags))
+OPEN_HOOK(__openat64_2, (int at, const char* path, int flags), (at, path, flags))
+PATH_HOOK(FILE*, fopen, kOpen, (const char* path, const char* mode), (path, mode))
+PATH_HOOK(FILE*, fopen64, kOpen, (const char* path, const char* mode), (path, mode))
+PATH_HOOK(int, access, kLook, (const char* path, int mode), (path, mode))
+PATH_HOOK(int, faccessat, kLook, (int at, const char* path, int mode, int flags),
+          (at, path, mode, flags))
+PATH_HOOK(int, stat, kLook, (const char* path, void* status), (path, status))
+PATH_HOOK(int, stat64, kLook, (const char* path, void* status), (path, status))
+PATH_HOOK(int, fstatat, kLook, (int at, const char* path, void* status, int flags),
+          (at, path, status, flags))
+PATH_HOOK(int, fstatat64, kLook, (int at, const char* path, void* status, int flags),
+          (at, path, status, flags))
+PATH_HOOK(int, __xstat, kLook, (int version, const char* path, void* status),
+          (version, path, status))
+PATH_HOOK(int, __xstat64, kLook, (int version, const char* path, void* status),
+          (version, path, status))
+PATH_HOOK(int, statx, kLook, (int at, const char* path, int flags, unsigned mask, void* status),
+          (at, path, flags, mask, status))

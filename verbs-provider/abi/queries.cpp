@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "stack/rdma/limits.hpp"
 #include "verbs-provider/abi/objects.hpp"
 #include "verbs-provider/attributes.hpp"
 
@@ -24,12 +23,13 @@ void check_port_number(uint32_t port_num) {
 /// Nothing for an empty slot.
 std::optional<ibv_gid_entry> gid_entry(const rdma::Port& port, uint32_t port_num, uint32_t index) {
   check_port_number(port_num);
-  if (index >= rdma::kGidTableSize) {
-    refuse(EINVAL, "index is {}; the GID table has {} slots", int(index), rdma::kGidTableSize);
+  if (index >= gid_table_size(port)) {
+    refuse(EINVAL, "index is {}; the GID table has {} slots", int(index), gid_table_size(port));
   }
-  const auto gid = port.gid(index);
+  const auto gid = visible_gid(port, index);
   if (!gid) return std::nullopt;
-  return ibv_gid_entry{std::bit_cast<ibv_gid>(gid->gid()), index, port_num, IBV_GID_TYPE_ROCE_V2,
+  return ibv_gid_entry{std::bit_cast<ibv_gid>(gid->gid()), index, port_num,
+                       port.capabilities.ip_gids ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
                        port.interface_index};
 }
 
@@ -82,7 +82,8 @@ SOFTRNIC_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port_num, u
                                        int* type) {
   if (!is_ours(context)) return SYSTEM_VERB(ibv_query_gid_type)(context, port_num, index, type);
   const int error = guarded(__func__, [&] {
-    *type = gid_entry(context_of(context).port(), port_num, index) ? kSysfsRoceV2 : kSysfsRoceV1;
+    const auto entry = gid_entry(context_of(context).port(), port_num, index);
+    *type = entry && entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? kSysfsRoceV2 : kSysfsRoceV1;
   });
   return error == 0 ? 0 : -1;
 }
@@ -113,7 +114,7 @@ SOFTRNIC_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry
   const int error = guarded("ibv_query_gid_table", [&] {
     check_entry_format(flags, entry_size);
     const rdma::Port port = context_of(context).port();
-    for (uint32_t index = 0; index < port.gids.size(); ++index) {
+    for (uint32_t index = 0; index < gid_table_size(port); ++index) {
       const auto entry = gid_entry(port, rdma::kPortNumber, index);
       if (!entry) continue;
       if (count == max_entries) refuse(EINVAL, "max_entries is {}, which is too few", max_entries);

@@ -32,20 +32,6 @@ SOFTRNIC_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_
   return REFUSE(ibv_create_srq, pd->context, pd, srq_init_attr);
 }
 
-SOFTRNIC_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
-  return REFUSE(ibv_create_ah, pd->context, pd, attr);
-}
-
-SOFTRNIC_EXPORT ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh,
-                                              uint8_t port_num) {
-  return REFUSE(ibv_create_ah_from_wc, pd->context, pd, wc, grh, port_num);
-}
-
-SOFTRNIC_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port_num, ibv_wc* wc,
-                                        ibv_grh* grh, ibv_ah_attr* ah_attr) {
-  return REFUSE(ibv_init_ah_from_wc, context, context, port_num, wc, grh, ah_attr) == 0 ? 0 : -1;
-}
-
 SOFTRNIC_EXPORT int ibv_resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* attr,
                                                 uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t* vid) {
   return REFUSE(ibv_resolve_eth_l2_from_gid, context, context, attr, eth_mac, vid);

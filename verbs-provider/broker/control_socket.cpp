@@ -1,6 +1,6 @@
 #include "verbs-provider/broker/control_socket.hpp"
 
-#include <poll.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,7 +13,6 @@
 namespace softrnic::broker {
 namespace {
 
-constexpr int kAnswerTimeoutMs = 10'000;
 using Slots = std::array<int, link::kSlotCount>;
 
 /// An abstract name belongs to one network namespace, as the port does, and dies with its owner.
@@ -65,6 +64,12 @@ std::optional<Descriptor> try_connect(uint16_t udp_port) {
            "another user holds the broker's name for UDP port {}; choose another --udp-port",
            udp_port);
   }
+  // From here on it blocks, for a while.
+  const timeval limit{kAnswerTimeout / 1s, 0};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    checked(setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof limit), "set a time-out");
+  }
+  checked(fcntl(socket.get(), F_SETFL, 0), "make the broker's socket block");
   return socket;
 }
 
@@ -87,12 +92,11 @@ bool send_group(int socket) {
 }
 
 link::PortGroup receive_group(const Descriptor& socket) {
-  pollfd readable{socket.get(), POLLIN, 0};
-  if (TEMP_FAILURE_RETRY(poll(&readable, 1, kAnswerTimeoutMs)) == 0) {
-    refuse(ETIMEDOUT, "softrnic-broker does not answer; if it is stopped, resume or kill it");
-  }
   GroupMessage message;
-  if (recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC) != 1) return {};
+  const ssize_t received =
+      TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC));
+  if (received < 0 && errno == EAGAIN) refuse_silent_broker();
+  if (received != 1) return {};
   link::PortGroup group;
   if (const cmsghdr* const rights = CMSG_FIRSTHDR(&message.header)) {
     Slots slots{};
@@ -105,6 +109,15 @@ link::PortGroup receive_group(const Descriptor& socket) {
            link::kSlotCount);
   }
   return group;
+}
+
+bool discard_group(const Descriptor& socket) {
+  uint8_t version = 0;
+  return TEMP_FAILURE_RETRY(recv(socket.get(), &version, sizeof version, 0)) == 1;
+}
+
+void refuse_silent_broker() {
+  refuse(ETIMEDOUT, "softrnic-broker does not answer; if it is stopped, resume or kill it");
 }
 
 }  // namespace softrnic::broker

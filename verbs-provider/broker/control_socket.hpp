@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "stack/base/time.hpp"
 #include "stack/link/sockets/port_group.hpp"
 
 namespace softrnic::broker {
@@ -13,6 +14,8 @@ namespace softrnic::broker {
 inline constexpr int kListenerFd = 3;
 inline constexpr int kFirstSlotFd = 4;
 
+inline constexpr Duration kAnswerTimeout = 10s;
+
 /// Nothing if the port's broker, or a member that is starting one, has the name already.
 std::optional<Descriptor> try_listen(uint16_t udp_port);
 /// Nothing if there is no broker.
@@ -20,9 +23,14 @@ std::optional<Descriptor> try_connect(uint16_t udp_port);
 
 bool peer_is_same_user(int socket);
 
-/// The broker's one message: the sockets of the group, which start at `kFirstSlotFd`.
+/// The broker's first message: the sockets of the group, which start at `kFirstSlotFd`.
 bool send_group(int socket);
 /// Empty if the broker left instead.
 link::PortGroup receive_group(const Descriptor& socket);
+/// For a member that has the group. Closing a second copy would drop its slot's lock, but one that
+/// is never taken out of the message is not closed in this process. False if the broker left.
+bool discard_group(const Descriptor& socket);
+
+[[noreturn]] void refuse_silent_broker();
 
 }  // namespace softrnic::broker

@@ -1,15 +1,22 @@
-// softrnic-broker: keeps a port group open and hands it to each process that joins. A member
-// starts it, and it leaves after the last one. No data passes through it.
+// softrnic-broker: keeps a port group open, hands it to each process that joins, and is their
+// switchboard for rdma_cm. A member starts it, and it leaves after the last one. No data passes
+// through it.
 
 #include <unistd.h>
 
+#include <utility>
+// Boost 1.74's Asio uses std::exchange without including <utility>.
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <cstdio>
 #include <list>
 
+#include "stack/link/sockets/udp_link.hpp"
 #include "verbs-provider/broker/control_socket.hpp"
+#include "verbs-provider/broker/switchboard.hpp"
 
 namespace softrnic::broker {
 namespace {
@@ -18,49 +25,85 @@ namespace asio = boost::asio;
 using Local = asio::local::stream_protocol;
 using boost::system::error_code;
 
+link::Slot own_slot() {
+  link::SocketAddress address;
+  socklen_t size = link::SocketAddress::size();
+  getsockname(kFirstSlotFd, address.data(), &size);
+  return {.socket = kFirstSlotFd, .udp_port = address.port()};
+}
+
 class Broker {
  public:
   void run() {
     accept();
-    discard_unclaimed();
+    await_packets();
     context_.run();
   }
 
  private:
+  struct Member : Switchboard::Member {
+    Local::socket socket;
+    Request request;
+  };
+
   void accept() {
     listener_.async_accept([this](error_code error, Local::socket socket) {
       const int fd = socket.native_handle();
       if (!error && peer_is_same_user(fd) && send_group(fd)) {
-        watch(members_.insert(members_.end(), std::move(socket)));
+        serve(members_.insert(members_.end(), {{}, std::move(socket)}));
       }
-      leave_if_alone();
+      transmit();
       accept();
     });
   }
 
-  // A member says nothing, so its socket becomes readable only when it ends.
-  void watch(std::list<Local::socket>::iterator member) {
-    member->async_wait(Local::socket::wait_read, [this, member](error_code /*error*/) {
-      members_.erase(member);
-      leave_if_alone();
+  // NOLINTNEXTLINE(misc-no-recursion): the handler runs later, from the context.
+  void serve(std::list<Member>::iterator member) {
+    const auto on_request = [this, member](error_code error, size_t /*size*/) {  // NOLINT
+      if (error) {
+        switchboard_.on_death(*member);
+        members_.erase(member);
+        return transmit();
+      }
+      const Answer answer = switchboard_.serve(*member, member->request);
+      // A member waits for each answer, so there is room for it.
+      if (member->request.wants_answer) {
+        send(member->socket.native_handle(), &answer, sizeof answer, MSG_NOSIGNAL | MSG_DONTWAIT);
+      }
+      serve(member);
+    };
+    asio::async_read(member->socket, asio::buffer(&member->request, sizeof(Request)), on_request);
+  }
+
+  void await_packets() {
+    readable_.async_wait(asio::posix::descriptor::wait_read, [this](error_code /*error*/) {
+      link_.receive(switchboard_, Clock::now());
+      transmit();
+      await_packets();
     });
   }
 
-  void leave_if_alone() {
-    if (members_.empty()) context_.stop();
-  }
-
-  void discard_unclaimed() {
-    own_slot_.async_wait(asio::posix::descriptor::wait_read, [this](error_code /*error*/) {
-      recv(kFirstSlotFd, nullptr, 0, MSG_DONTWAIT);
-      discard_unclaimed();
+  void transmit() {
+    switchboard_.transmit(link_, Clock::now());
+    link_.flush(Clock::now());
+    const Time deadline = std::min(switchboard_.next_deadline(), link_.next_deadline());
+    if (deadline == kNever && members_.empty()) return context_.stop();
+    timer_.expires_at(deadline);
+    timer_.async_wait([this](error_code error) {
+      if (!error) transmit();
     });
   }
 
+  Counters counters_;
+  link::UdpLink link_{own_slot(), counters_};
+  Switchboard switchboard_{link_.properties(), [this](const net::Datagram& datagram, uint8_t slot) {
+                             link_.forward(datagram, slot);
+                           }};
   asio::io_context context_;
   Local::acceptor listener_{context_, Local(), kListenerFd};
-  asio::posix::stream_descriptor own_slot_{context_, kFirstSlotFd};
-  std::list<Local::socket> members_;
+  asio::posix::stream_descriptor readable_{context_, kFirstSlotFd};
+  asio::steady_timer timer_{context_};
+  std::list<Member> members_;
 };
 
 bool was_started_by_a_member() {

@@ -72,6 +72,7 @@ Membership::Membership(uint16_t udp_port, std::filesystem::path broker_program)
     std::this_thread::sleep_for(kJoinPause);
   }
   slot_ = link::claim_slot(group_);
+  registry_.attach(connection_.get(), slot_);
   watcher_ = start_thread("softrnic-member", [this] { watch_broker(); });
 }
 
@@ -91,7 +92,9 @@ bool Membership::try_join() {
   std::optional<Descriptor> connection = try_connect(udp_port_);
   if (!connection) return false;
   if (listener) start_broker(*listener);
-  // A member that has the group leaves the copy unread: closing it would drop the slot's lock.
+  // With our copy of the name open, a broker that fails to start would not be seen to leave.
+  listener.reset();
+  if (!group_.empty() && !discard_group(*connection)) return false;
   if (group_.empty()) group_ = receive_group(*connection);
   connection_ = std::move(*connection);
   return !group_.empty();
@@ -121,11 +124,14 @@ void Membership::watch_broker() {
     poll(watched.data(), watched.size(), connection_ ? -1 : kRejoinPauseMs);
     if (watched[0].revents != 0) return;
     if (watched[1].revents != 0) {
+      registry_.detach();
       connection_ = {};
       continue;
     }
     try {
-      if (!connection_) try_join();
+      if (connection_ || !try_join()) continue;
+      registry_.attach(connection_.get(), slot_);
+      log(LogLevel::kInfo, "rejoined UDP port {} under a new broker", udp_port_);
     } catch (const std::exception& error) {
       return log(LogLevel::kError, "the broker has died, so no new process can join: {}",
                  error.what());

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "stack/link/sockets/port_group.hpp"
+#include "verbs-provider/broker/registry_client.hpp"
 
 namespace softrnic::broker {
 
@@ -22,7 +23,8 @@ class Membership {
   ~Membership();
 
   uint8_t slot() const { return slot_; }
-  int socket() const { return group_[slot_].get(); }
+  const link::PortGroup& group() const { return group_; }
+  roce::cm::Registry& registry() { return registry_; }
 
  private:
   bool try_join();
@@ -34,6 +36,7 @@ class Membership {
   link::PortGroup group_;
   Descriptor connection_;
   uint8_t slot_ = 0;
+  RegistryClient registry_;
   Descriptor leaving_;
   std::thread watcher_;
 };

@@ -29,7 +29,7 @@ std::pair<Descriptor, SocketAddress> open_wildcard(uint16_t udp_port) {
   const int dual_stack = socket(AF_INET6, kType, 0);
   if (dual_stack < 0 && errno == EAFNOSUPPORT) {
     return {Descriptor(checked(socket(AF_INET, kType, 0), "open a UDP socket")),
-            SocketAddress(net::IpAddress(std::array<uint8_t, 4>{}), udp_port)};
+            SocketAddress(net::IpAddress::any_v4(), udp_port)};
   }
   Descriptor socket(checked(dual_stack, "open a UDP socket"));
   set_option(socket, SOL_IPV6, IPV6_V6ONLY, 0);

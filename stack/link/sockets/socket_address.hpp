@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "stack/net/address.hpp"
+#include "stack/net/socket_name.hpp"
 
 namespace softrnic::link {
 
@@ -23,6 +23,9 @@ class SocketAddress {
     }
   }
 
+  explicit SocketAddress(const net::SocketName& name)
+      : SocketAddress(name.address, name.port, name.interface) {}
+
   /// From an AF_INET or AF_INET6 address.
   explicit SocketAddress(const sockaddr& address) {
     std::memcpy(&storage_, &address,
@@ -34,6 +37,10 @@ class SocketAddress {
   net::IpAddress address() const {
     return net::IpAddress(family() == AF_INET ? bytes_of(storage_.v4.sin_addr)
                                               : bytes_of(storage_.v6.sin6_addr));
+  }
+
+  net::SocketName name() const {
+    return {address(), port(), family() == AF_INET ? 0 : storage_.v6.sin6_scope_id};
   }
 
   sockaddr* data() { return reinterpret_cast<sockaddr*>(&storage_); }

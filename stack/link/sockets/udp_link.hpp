@@ -2,6 +2,7 @@
 #pragma once
 
 #include "stack/link/link.hpp"
+#include "stack/link/sockets/local_pacer.hpp"
 #include "stack/link/sockets/udp_receiver.hpp"
 #include "stack/link/sockets/udp_sender.hpp"
 
@@ -17,11 +18,16 @@ class UdpLink final : public Link {
                     .receive_packets = SIZE_MAX,
                     .receive_bytes = receive_buffer_size(slot.socket)},
         sender_(slot.socket, counters),
-        receiver_(slot, counters) {}
+        receiver_(slot, counters),
+        pacer_(slot.group) {}
 
   net::LinkProperties properties() const override { return properties_; }
 
-  std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time /*now*/) override {
+  std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override {
+    if (flow.unreliable && !pacer_.take_credit(flow, size) &&
+        !(sender_.flush() && pacer_.renew_credit(flow, now))) {
+      return std::nullopt;
+    }
     return sender_.reserve(flow, size);
   }
   void commit() override { sender_.commit(); }
@@ -30,6 +36,8 @@ class UdpLink final : public Link {
   size_t receive(net::DatagramReceiver& receiver, Time now) override {
     return receiver_.receive(receiver, now);
   }
+
+  void forward(const net::Datagram& datagram, uint8_t slot) { receiver_.forward(datagram, slot); }
 
   Time next_deadline() const override { return retry_; }
   int descriptor() const override { return socket_; }
@@ -46,6 +54,7 @@ class UdpLink final : public Link {
   net::LinkProperties properties_;
   UdpSender sender_;
   UdpReceiver receiver_;
+  LocalPacer pacer_;
   Time retry_ = kNever;
 };
 

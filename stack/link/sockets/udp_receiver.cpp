@@ -21,8 +21,6 @@ struct Envelope {
   net::Flow flow;
 };
 
-net::IpAddress loopback() { return net::IpAddress(std::array<uint8_t, 4>{127, 0, 0, 1}); }
-
 template <typename Value>
 Value value_of(const cmsghdr* header) {
   Value value{};
@@ -111,10 +109,12 @@ size_t UdpReceiver::deliver(const mmsghdr& message, const Buffer& buffer,
     net::Datagram datagram{.flow = flow, .ip_id = index, .ip_id_is_guess = true};
     datagram.payload = train.take(segment_size != 0 ? std::min(segment_size, train.remaining())
                                                     : train.remaining());
+    // GRO merges by ports alone, and the kernel steers a train by its first datagram. A peer that
+    // uses one source port for several of our processes therefore sends some packets astray.
     const bool stray = index != 0 && datagram.payload.size() > kSteeringOffset &&
                        datagram.payload[kSteeringOffset] != slot_.number;
     if (stray) {
-      forward(datagram);
+      forward(datagram, datagram.payload[kSteeringOffset]);
       continue;
     }
     unwrap(datagram);
@@ -128,13 +128,12 @@ size_t UdpReceiver::deliver(const mmsghdr& message, const Buffer& buffer,
   return index;
 }
 
-// GRO merges by ports alone, and the kernel steers a train by its first datagram. A peer that
-// uses one source port for several of our processes therefore sends some packets astray.
-void UdpReceiver::forward(const net::Datagram& stray) {
-  Envelope envelope{.slot = stray.payload[kSteeringOffset], .flow = stray.flow};
-  std::array<iovec, 2> parts{{{&envelope, sizeof envelope},
-                              {const_cast<uint8_t*>(stray.payload.data()), stray.payload.size()}}};
-  SocketAddress group(loopback(), slot_.udp_port);
+void UdpReceiver::forward(const net::Datagram& datagram, uint8_t slot) {
+  Envelope envelope{.slot = slot, .flow = datagram.flow};
+  const Bytes payload = datagram.payload;
+  std::array<iovec, 2> parts{
+      {{&envelope, sizeof envelope}, {const_cast<uint8_t*>(payload.data()), payload.size()}}};
+  SocketAddress group(net::IpAddress::loopback(true), slot_.udp_port);
   const msghdr message{
       group.data(), SocketAddress::size(), parts.data(), parts.size(), nullptr, 0, 0};
   if (sendmsg(slot_.socket, &message, MSG_DONTWAIT) < 0) return counters_.drop(Drop::kSendFailed);
@@ -145,7 +144,8 @@ void UdpReceiver::unwrap(net::Datagram& datagram) const {
   Reader in(datagram.payload);
   if (in.remaining() < sizeof(Envelope) ||
       !std::ranges::equal(in.rest().first(kSteeringOffset), Envelope::kMark) ||
-      datagram.flow.source != loopback() || datagram.flow.source_port != slot_.udp_port) {
+      datagram.flow.source != net::IpAddress::loopback(true) ||
+      datagram.flow.source_port != slot_.udp_port) {
     return;
   }
   datagram.flow = std::bit_cast<Envelope>(in.array<sizeof(Envelope)>()).flow;

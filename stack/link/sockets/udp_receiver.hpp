@@ -20,6 +20,8 @@ struct Slot {
   uint16_t udp_port = 0;
   /// The indexes of the interfaces to take packets from. Empty means all.
   std::vector<uint32_t> interfaces;
+  /// The sockets of all the slots.
+  std::vector<int> group;
 };
 
 class UdpReceiver {
@@ -27,6 +29,8 @@ class UdpReceiver {
   UdpReceiver(Slot slot, Counters& counters);
 
   size_t receive(net::DatagramReceiver& receiver, Time now);
+  /// Passes a datagram on to another slot, where it arrives with its own headers.
+  void forward(const net::Datagram& datagram, uint8_t slot);
 
  private:
   static constexpr size_t kBatch = 8;
@@ -42,7 +46,6 @@ class UdpReceiver {
   void prepare(size_t index);
   size_t deliver(const mmsghdr& message, const Buffer& buffer, net::DatagramReceiver& receiver,
                  Time now);
-  void forward(const net::Datagram& stray);
   void unwrap(net::Datagram& datagram) const;
 
   Slot slot_;

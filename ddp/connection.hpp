@@ -1,0 +1,125 @@
+// One TCP connection's life: MPA start-up, full operation, and an orderly or abortive close.
+#pragma once
+
+#include <boost/intrusive/list_hook.hpp>
+#include <memory>
+
+#include "ddp/rdmap_stream.hpp"
+#include "stack/base/timers.hpp"
+#include "stack/rdma/connector.hpp"
+
+namespace softrnic::ddp {
+
+class Engine;
+class Endpoint;
+
+template <typename Tag>
+using Hook =
+    boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
+                                     boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+struct Ready;
+struct Unnamed;
+
+/// The engine keeps it until TCP is done with it, and its rdma_cm ID for as long as that lives.
+class Connection final : public net::StreamUser,
+                         public Timer,
+                         public Hook<Ready>,
+                         public Hook<Unnamed>,
+                         public std::enable_shared_from_this<Connection> {
+ public:
+  /// A listener's user, for as long as it listens.
+  using Listener = std::weak_ptr<rdma::ConnectorUser*>;
+
+  Connection(Engine& engine, std::unique_ptr<net::Stream> stream);
+
+  /// The stream is connecting.
+  void initiate(Endpoint& endpoint, const rdma::Route& route,
+                const rdma::ConnectionParameters& parameters);
+  /// The stream has been accepted.
+  void await_request(Listener listener, Time now);
+
+  // For the program, as in rdma::Connector.
+
+  void accept(const rdma::ConnectionParameters& parameters);
+  void reject(Bytes private_data);
+  void disconnect();
+  /// The program has let go of the ID.
+  void abandon();
+
+  // For the engine.
+
+  void wake();
+  /// Runs its timer and sends a bounded burst. Returns true if it has more to send at once.
+  bool transmit(Time now);
+  Time next_deadline() const { return std::min({deadline_, hold_end_, retry_}); }
+  bool is_closed() const { return state_ == State::kClosed; }
+  /// Gives up on a start-up that has not finished.
+  void fail_startup(rdma::CmEventType type, int error, std::string_view reason);
+
+  void on_connected(Time now) override;
+  void on_data(Bytes bytes, Time now) override;
+  void on_writable() override { wake(); }
+  void on_end(int error, Time now) override;
+
+  rdma::ConnectorUser* user = nullptr;
+
+ private:
+  enum class State : uint8_t {
+    kPausing,
+    kConnecting,
+    kAwaitingReply,
+    kAwaitingRequest,
+    kAwaitingAccept,
+    kAwaitingRtr,
+    kEstablished,
+    kClosing,
+    kClosed,
+  };
+
+  void knock_again();
+  void take_startup_frame();
+  void on_request(mpa::StartupFrame request);
+  void on_reply(const mpa::StartupFrame& reply);
+  void start_rdmap(mpa::Role role, const mpa::Agreement& agreement, mpa::Depths depths);
+  void establish(rdma::ConnectionParameters parameters = {});
+
+  void feed_rdmap(Reader& in, Time now);
+  void feed_held(Time now);
+  void run_timer(Time now);
+  bool send_startup_frame(Time now);
+
+  void close();
+  void finish(int error);
+  void release_qp();
+  void enter(State next, Duration limit = {});
+  void report(rdma::CmEventType type, int status = 0, rdma::ConnectionParameters parameters = {});
+
+  Engine& engine_;
+  std::unique_ptr<net::Stream> stream_;
+  rdma::Route route_;
+  Listener listener_;
+  Endpoint* endpoint_ = nullptr;
+  State state_ = State::kConnecting;
+  /// Whether the program has been told of a connection and not yet of its end.
+  bool owes_disconnect_ = false;
+
+  mpa::StartupFrame request_;
+  mpa::Depths wanted_;
+  /// Our Request or Reply, until it has left.
+  std::vector<uint8_t> startup_frame_;
+  /// What has arrived and cannot be taken yet.
+  std::vector<uint8_t> held_;
+  std::optional<RdmapStream> rdmap_;
+  bool peer_has_finished_ = false;
+  bool has_finished_ = false;
+
+  /// The time that the state allows. The program's calls bring no time, so `transmit` starts it.
+  Duration limit_{};
+  Time deadline_ = kNever;
+  /// A responder sends no FPDU before it has had one, or before `hold_end_`.
+  bool holding_ = false;
+  Time hold_end_ = kNever;
+  Time retry_ = kNever;
+};
+
+}  // namespace softrnic::ddp

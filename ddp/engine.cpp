@@ -1,0 +1,87 @@
+#include "ddp/engine.hpp"
+
+#include "ddp/connector.hpp"
+#include "stack/base/error.hpp"
+#include "stack/rdma/limits.hpp"
+#include "stack/rdma/qp_attributes.hpp"
+
+namespace softrnic::ddp {
+
+std::unique_ptr<rdma::Endpoint> Engine::attach(rdma::QueuePair& qp) {
+  if (qp.setup().type != IBV_QPT_RC) refuse(EOPNOTSUPP, "iWARP has only IBV_QPT_RC");
+  return std::make_unique<Endpoint>(*this, qp);
+}
+
+std::unique_ptr<rdma::Connector> Engine::open_connector(rdma::Service service) {
+  if (service.qp_type != IBV_QPT_RC) refuse(EOPNOTSUPP, "iWARP has only RDMA_PS_TCP");
+  return std::make_unique<Connector>(*this);
+}
+
+net::Flow Engine::resolve(const ibv_ah_attr& /*address*/, const rdma::Port& /*port*/) const {
+  refuse(EOPNOTSUPP, "iWARP has no address handles");
+}
+
+size_t Engine::transmit(Time now) {
+  while (Connection* const due = timers_.pop_due(now)) wake(*due);
+  const uint64_t before = counters_[Counter::kPacketsSent];
+  List<Ready> turn;
+  turn.splice(turn.end(), ready_);
+  while (!turn.empty()) {
+    Connection& connection = turn.front();
+    turn.pop_front();
+    const bool was_closed = connection.is_closed();
+    if (connection.transmit(now)) wake(connection);
+    timers_.wake_by(connection, connection.next_deadline());
+    if (was_closed) connections_.erase(&connection);
+  }
+  return counters_[Counter::kPacketsSent] - before;
+}
+
+uint32_t Engine::enrol(Endpoint& endpoint) {
+  if (endpoints_.size() == rdma::kMaxQps) refuse(ENOMEM, "all {} QPs are in use", rdma::kMaxQps);
+  do {
+    last_number_ = std::max((last_number_ + 1) & 0xffffff, 2U);
+  } while (!endpoints_.try_emplace(last_number_, &endpoint).second);
+  return last_number_;
+}
+
+Endpoint& Engine::unconnected_endpoint(uint32_t number) const {
+  const auto found = endpoints_.find(number);
+  if (found == endpoints_.end()) refuse(EINVAL, "qp_num {:#x} names no QP", number);
+  Endpoint& endpoint = *found->second;
+  if (endpoint.connection != nullptr) refuse(EINVAL, "QP {:#x} has a connection already", number);
+  if (endpoint.qp().state() >= IBV_QPS_RTS) {
+    refuse(EINVAL, "QP {:#x} is in {}; reset it first", number,
+           rdma::state_name(endpoint.qp().state()));
+  }
+  return endpoint;
+}
+
+std::shared_ptr<Connection> Engine::add_connection(std::unique_ptr<net::Stream> stream) {
+  auto connection = std::make_shared<Connection>(*this, std::move(stream));
+  connections_.emplace(connection.get(), connection);
+  return connection;
+}
+
+Connection& Engine::add_stranger(std::unique_ptr<net::Stream> stream) {
+  if (stranger_count_ == kMaxStrangers) {
+    strangers_.front().fail_startup(rdma::CmEventType::kConnectError, ETIMEDOUT,
+                                    "it is the oldest of too many that have sent no MPA Request");
+  }
+  Connection& connection = *add_connection(std::move(stream));
+  strangers_.push_back(connection);
+  ++stranger_count_;
+  return connection;
+}
+
+void Engine::on_named(Connection& connection) {
+  if (!connection.Hook<Unnamed>::is_linked()) return;
+  connection.Hook<Unnamed>::unlink();
+  --stranger_count_;
+}
+
+void Engine::wake(Connection& connection) {
+  if (!connection.Hook<Ready>::is_linked()) ready_.push_back(connection);
+}
+
+}  // namespace softrnic::ddp

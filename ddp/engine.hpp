@@ -1,0 +1,69 @@
+// The iWARP engine: its QPs and connections, and a turn for each connection that has work.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <unordered_map>
+
+#include "ddp/connection.hpp"
+#include "ddp/endpoint.hpp"
+#include "ddp/options.hpp"
+#include "stack/rdma/transport.hpp"
+
+namespace softrnic::ddp {
+
+inline constexpr unsigned kAllRemoteRights =
+    IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+
+class Engine final : public rdma::Transport, public net::StreamEngine {
+ public:
+  /// Of those that have sent no MPA Request yet. One more closes the oldest.
+  static constexpr size_t kMaxStrangers = 512;
+
+  Engine(net::StreamNetwork& network, const Options& options, Counters& counters)
+      : network_(network), options_(options), counters_(counters) {}
+
+  std::unique_ptr<rdma::Endpoint> attach(rdma::QueuePair& qp) override;
+  std::unique_ptr<rdma::Connector> open_connector(rdma::Service service) override;
+  net::Flow resolve(const ibv_ah_attr& address, const rdma::Port& port) const override;
+
+  size_t transmit(Time now) override;
+  Time next_deadline() const override { return ready_.empty() ? timers_.next_deadline() : kAtOnce; }
+
+  /// Those that are closing too.
+  size_t connections() const { return connections_.size(); }
+
+  // For its parts.
+
+  net::StreamNetwork& network() const { return network_; }
+  const Options& options() const { return options_; }
+  Counters& counters() const { return counters_; }
+
+  uint32_t enrol(Endpoint& endpoint);
+  void withdraw(uint32_t number) { endpoints_.erase(number); }
+  /// Throws unless there is such a QP, fit for a new connection.
+  Endpoint& unconnected_endpoint(uint32_t number) const;
+
+  std::shared_ptr<Connection> add_connection(std::unique_ptr<net::Stream> stream);
+  Connection& add_stranger(std::unique_ptr<net::Stream> stream);
+  /// The connection is no stranger, or no longer one.
+  void on_named(Connection& connection);
+  void wake(Connection& connection);
+
+ private:
+  template <typename Tag>
+  using List = boost::intrusive::list<Connection, boost::intrusive::base_hook<Hook<Tag>>,
+                                      boost::intrusive::constant_time_size<false>>;
+
+  net::StreamNetwork& network_;
+  Options options_;
+  Counters& counters_;
+  std::unordered_map<uint32_t, Endpoint*> endpoints_;
+  uint32_t last_number_ = 1;
+  List<Ready> ready_;
+  List<Unnamed> strangers_;
+  size_t stranger_count_ = 0;
+  TimerQueue<Connection> timers_;
+  std::unordered_map<Connection*, std::shared_ptr<Connection>> connections_;
+};
+
+}  // namespace softrnic::ddp

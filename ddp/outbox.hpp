@@ -1,0 +1,79 @@
+// Builds segments as FPDUs in a stream's buffer.
+#pragma once
+
+#include <array>
+
+#include "ddp/segment.hpp"
+#include "mpa/fpdu.hpp"
+#include "stack/base/counters.hpp"
+#include "stack/net/stream.hpp"
+
+namespace softrnic::ddp {
+
+/// Some RNICs refuse STag 0 even in a message that has no bytes.
+constexpr uint32_t usable_stag(uint32_t stag, uint64_t length) {
+  return stag == 0 && length == 0 ? 1 : stag;
+}
+
+class Outbox {
+ public:
+  Outbox(net::Stream& stream, mpa::Framing framing, Counters& counters)
+      : stream_(stream),
+        counters_(counters),
+        framer_(framing),
+        max_ulpdu_(mpa::max_ulpdu_size(stream.segment_size(), framing)) {}
+
+  /// The bytes of all FPDUs so far, and of those that the link has passed on.
+  uint64_t position() const { return framer_.position(); }
+  uint64_t delivered() const {
+    return position() - std::min<uint64_t>(stream_.backlog(), position());
+  }
+
+  /// Sends the next segment of a message that has `left` bytes to go, and says how many it took.
+  /// `fill` writes them, or returns false to abandon it. The CRC is taken from the copy, so it is
+  /// right even if the program is changing the memory. Nothing if the link pushes back.
+  template <typename Fill>
+  std::optional<uint32_t> send(Header header, uint32_t left, Fill fill) {
+    const auto piece = uint32_t(std::min<size_t>(left, max_ulpdu_ - header.size()));
+    const size_t size = header.size() + piece;
+    const MutableBytes wire = stream_.reserve(framer_.wire_size(size));
+    if (wire.empty()) return std::nullopt;
+    header.last = piece == left;
+    if (!header.tagged()) header.msn = last_msn_[*header.info().queue] + 1;
+    Writer out(mpa::Framer::ulpdu_room(wire, size));
+    write_header(out, header);
+    if (!fill(out.rest())) return std::nullopt;
+    framer_.seal(wire, size);
+    stream_.commit();
+    if (!header.tagged() && header.last) ++last_msn_[*header.info().queue];
+    counters_.add(Counter::kPacketsSent);
+    counters_.add(Counter::kBytesSent, wire.size());
+    return piece;
+  }
+
+  /// A message that fits any segment.
+  bool send(const Header& header, Bytes payload) {
+    const auto copy = [payload](MutableBytes room) {
+      Writer(room).bytes(payload);
+      return true;
+    };
+    return send(header, uint32_t(payload.size()), copy).has_value();
+  }
+
+  template <typename Message>
+  bool send(Opcode opcode, const Message& message) {
+    std::array<uint8_t, Message::kSize> payload;
+    Writer out(payload);
+    message.write(out);
+    return send({.opcode = opcode}, payload);
+  }
+
+ private:
+  net::Stream& stream_;
+  Counters& counters_;
+  mpa::Framer framer_;
+  size_t max_ulpdu_;
+  std::array<uint32_t, kQueueCount> last_msn_{};
+};
+
+}  // namespace softrnic::ddp

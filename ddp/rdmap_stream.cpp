@@ -1,0 +1,163 @@
+#include "ddp/rdmap_stream.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "ddp/terminate.hpp"
+
+namespace softrnic::ddp {
+namespace {
+
+/// What one connection sends before the next has its turn.
+constexpr uint64_t kBurstBytes = 256 << 10;
+
+mpa::Role peer_of(mpa::Role role) {
+  return role == mpa::Role::kInitiator ? mpa::Role::kResponder : mpa::Role::kInitiator;
+}
+
+mpa::Rtr rtr_to_send(const RdmapStream::Setup& setup) {
+  const bool owed = setup.role == mpa::Role::kInitiator && setup.agreement.peer_to_peer;
+  return owed ? mpa::preferred_rtr(setup.agreement.rtr) : mpa::kNoRtr;
+}
+
+ibv_event_type event_for(Cause cause) {
+  if (is_protection_error(cause)) return IBV_EVENT_QP_ACCESS_ERR;
+  const bool local = cause == Cause::kLocalFailure || cause == Cause::kDdpLocalFailure;
+  return local || layer_of(cause) == Layer::kMpa ? IBV_EVENT_QP_FATAL : IBV_EVENT_QP_REQ_ERR;
+}
+
+}  // namespace
+
+RdmapStream::RdmapStream(rdma::QueuePair& qp, net::Stream& stream, Counters& counters,
+                         const Setup& setup)
+    : qp_(&qp),
+      stream_(stream),
+      counters_(counters),
+      setup_(setup),
+      deframer_(setup.agreement.framing_from(peer_of(setup.role))),
+      out_(stream, setup.agreement.framing_from(setup.role), counters),
+      requester_(qp, out_, rtr_to_send(setup)),
+      responder_(qp, out_) {}
+
+// Receiving.
+
+void RdmapStream::receive(Reader& in, Time now) {
+  if (is_waiting() && is_running()) on_ulpdu(waiting_, now);
+  while (is_running() && !is_waiting()) {
+    const auto fpdu = deframer_.next(in);
+    if (!fpdu) break;
+    counters_.add(Counter::kPacketsReceived);
+    counters_.add(Counter::kBytesReceived, fpdu->wire_size);
+    if (fpdu->fault == mpa::FpduFault::kNone) {
+      on_ulpdu(fpdu->ulpdu, now);
+    } else {
+      const bool crc = fpdu->fault == mpa::FpduFault::kBadCrc;
+      counters_.drop(crc ? Drop::kBadCrc : Drop::kBadLength);
+      terminate({crc ? Cause::kBadCrc : Cause::kBadMarker, "an FPDU is damaged"});
+    }
+    has_received_ = true;
+  }
+  if (!is_running()) waiting_.clear();
+}
+
+void RdmapStream::on_ulpdu(Bytes ulpdu, Time now) {
+  Segment segment;
+  if (const auto cause = parse_segment(ulpdu, segment)) {
+    return terminate({*cause, "a segment is malformed"}, ulpdu);
+  }
+  if (segment.opcode == Opcode::kTerminate) return on_terminate(segment);
+
+  Check fault = responder_.check_order(segment);
+  if (!fault && !is_send_rtr(segment)) {
+    if (responder_.lacks_receive(segment) && setup_.patience != Duration()) {
+      if (!is_waiting()) {
+        waiting_.assign(ulpdu.begin(), ulpdu.end());
+        waiting_since_ = now;
+      }
+      if (now < waiting_since_ + setup_.patience) return;
+    }
+    const bool response =
+        segment.opcode == Opcode::kReadResponse || segment.opcode == Opcode::kAtomicResponse;
+    fault = response ? requester_.on_response(segment) : responder_.on_request(segment);
+  }
+  if (fault) {
+    fault->reason = fmt::format("the peer's {}: {}", segment.info().name, fault->reason);
+    terminate(*fault, ulpdu);
+  }
+  responder_.advance(segment);
+  waiting_.clear();
+}
+
+// It takes a message number, but none of the program's receives.
+bool RdmapStream::is_send_rtr(const Segment& segment) const {
+  return !has_received_ && setup_.role == mpa::Role::kResponder &&
+         setup_.agreement.rtr == mpa::kSendRtr && segment.opcode == Opcode::kSend && segment.last &&
+         segment.payload.empty();
+}
+
+// Earlier Sends and Writes have completed, so only a READ or an atomic can take the blame.
+void RdmapStream::on_terminate(const Segment& segment) {
+  counters_.add(Counter::kTerminatesReceived);
+  ended_ = true;
+  const Terminate message =
+      parse_terminate(segment.payload).value_or(Terminate{Cause::kUnspecified});
+  const std::string reason = fmt::format(
+      "the peer sent a Terminate{}: {}",
+      message.header ? fmt::format(" for our {}", message.header->info().name) : std::string(),
+      describe(message.cause));
+  requester_.complete_sent();
+  if (requester_.awaits_response() && message.header &&
+      message.header->info().queue == kRequestQueue) {
+    return qp_->fail_send(
+        is_protection_error(message.cause) ? IBV_WC_REM_ACCESS_ERR : IBV_WC_REM_INV_REQ_ERR,
+        reason);
+  }
+  qp_->fail(reason);
+  qp_->raise(event_for(message.cause));
+}
+
+void RdmapStream::terminate(const Fault& fault, Bytes offending) {
+  if (ended_ || is_terminating()) return;
+  terminate_ = build_terminate(fault.cause, offending);
+  if (!is_running()) return;
+  const std::string reason =
+      fmt::format("{}; sent a Terminate: {}", fault.reason, describe(fault.cause));
+  if (fault.send_status) return qp_->fail_send(*fault.send_status, reason);
+  qp_->fail(reason);
+  if (fault.receive_status) return qp_->complete_receive({}, *fault.receive_status);
+  qp_->raise(event_for(fault.cause));
+}
+
+// Sending.
+
+bool RdmapStream::transmit(Time now) {
+  if (is_running()) requester_.complete_sent();
+  const uint64_t end = out_.position() + kBurstBytes;
+  while (is_running() && out_.position() < end && send_next()) {
+  }
+  if (const Check& fault = requester_.fault()) terminate(*fault);
+  if (const Check& fault = responder_.fault()) terminate(*fault, responder_.denied_request());
+  if (is_terminating() && out_.send({.opcode = Opcode::kTerminate}, terminate_)) {
+    counters_.add(Counter::kTerminatesSent);
+    terminate_.clear();
+    ended_ = true;
+  }
+  stream_.flush(now);
+  if (!is_running()) return false;
+  // A completion can be what a faulty WQE behind it has been waiting for.
+  const uint64_t oldest = qp_->sends().head();
+  requester_.complete_sent();
+  return out_.position() >= end || (qp_->sends().head() != oldest && !qp_->sends().empty());
+}
+
+// The two halves take turns, a whole message at a time.
+bool RdmapStream::send_next() {
+  if (requester_.in_mid_message()) return requester_.send_next();
+  if (responder_.in_mid_message()) return responder_.send_next();
+  requesters_turn_ = !requesters_turn_;
+  return requesters_turn_ ? requester_.send_next() || responder_.send_next()
+                          : responder_.send_next() || requester_.send_next();
+}
+
+}  // namespace softrnic::ddp

@@ -1,0 +1,61 @@
+// Turns send WQEs into RDMAP messages, and the responses to READs and atomics into completions.
+#pragma once
+
+#include "ddp/fault.hpp"
+#include "ddp/outbox.hpp"
+#include "mpa/startup.hpp"
+#include "stack/rdma/queue_pair.hpp"
+
+namespace softrnic::ddp {
+
+/// iWARP acknowledges nothing, so a Send or a Write is complete when TCP has it.
+class Requester {
+ public:
+  /// It begins with the ready-to-receive message `rtr`, if there is one.
+  Requester(rdma::QueuePair& qp, Outbox& out, mpa::Rtr rtr)
+      : qp_(qp), sends_(qp.sends()), out_(out), rtr_(rtr), cursor_(sends_.head()) {}
+
+  /// Sends one segment. Returns false if there is none that may leave now.
+  bool send_next();
+  bool in_mid_message() const { return begun_; }
+  /// A WQE whose memory was not to be had. It is set when that WQE is the oldest.
+  const Check& fault() const { return fault_; }
+  /// Completes what the link has passed on.
+  void complete_sent();
+
+  Check on_response(const Segment& segment);
+  /// Whether the oldest WQE waits for a response.
+  bool awaits_response() const { return sends_.head() != cursor_ && sends_.front().fetches(); }
+
+ private:
+  bool send_rtr();
+  bool may_start(const rdma::SendWqe& wqe);
+  bool send_data(const rdma::SendWqe& wqe);
+  bool send_immediate(const rdma::SendWqe& wqe);
+  bool send_fetch(const rdma::SendWqe& wqe);
+  void finish_wqe();
+  void fail_locally(rdma::AccessFault fault);
+
+  Check on_read_response(const Segment& segment);
+  Check on_atomic_response(const Segment& segment);
+  Check place(Bytes data, bool last);
+
+  rdma::QueuePair& qp_;
+  rdma::SendQueue& sends_;
+  Outbox& out_;
+  mpa::Rtr rtr_;
+  bool awaits_rtr_response_ = false;
+  Check fault_;
+
+  /// The WQE that is sent next, and how far it has got.
+  uint64_t cursor_;
+  bool begun_ = false;
+  uint32_t sent_ = 0;
+  bool owes_immediate_ = false;
+
+  /// The READs and atomics in flight, and the bytes that the oldest has had.
+  uint32_t fetches_ = 0;
+  uint32_t fetched_ = 0;
+};
+
+}  // namespace softrnic::ddp

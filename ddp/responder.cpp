@@ -1,0 +1,223 @@
+#include "ddp/responder.hpp"
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <utility>
+
+namespace softrnic::ddp {
+namespace {
+
+using rdma::AccessFault;
+
+/// The payload that a message must have, if its opcode fixes one.
+std::optional<size_t> fixed_size(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::kReadRequest:
+      return ReadRequest::kSize;
+    case Opcode::kAtomicRequest:
+      return AtomicRequest::kSize;
+    case Opcode::kAtomicResponse:
+      return AtomicResponse::kSize;
+    case Opcode::kImmediate:
+    case Opcode::kImmediateSolicited:
+      return kImmediateDataSize;
+    default:
+      return std::nullopt;
+  }
+}
+
+/// DDP checks the buffer of a Write, and has no code for a missing right. RDMAP checks the rest.
+Fault denial(Layer layer, uint32_t stag, uint64_t offset, uint64_t length, AccessFault fault) {
+  using enum Cause;
+  const bool ddp = layer == Layer::kDdp;
+  Cause cause = ddp ? kInvalidStag : kRemoteInvalidStag;
+  if (fault == AccessFault::kMissingRight && !ddp) cause = kRemoteRights;
+  if (fault == AccessFault::kOtherDomain) cause = ddp ? kOtherStream : kRemoteOtherStream;
+  if (fault == AccessFault::kOutOfBounds) cause = ddp ? kBounds : kRemoteBounds;
+  if (fault == AccessFault::kOutOfBounds && offset + (length - 1) < offset) {
+    cause = ddp ? kWrap : kRemoteWrap;
+  }
+  return {cause, fmt::format("{} bytes at {:#x} with STag {:#x}: {}", length, offset, stag,
+                             describe(fault))};
+}
+
+}  // namespace
+
+// Order.
+
+Check Responder::check_order(const Segment& segment) const {
+  const std::optional<Queue> queue = segment.info().queue;
+  if (!queue) return std::nullopt;
+  if (const uint32_t msn = last_msn_[*queue] + 1; segment.msn != msn) {
+    return Fault{Cause::kInvalidMsn, fmt::format("its MSN is {}, not {}", segment.msn, msn)};
+  }
+  if (const uint32_t offset = *queue == kSendQueue ? received_ : 0; segment.offset != offset) {
+    return Fault{Cause::kInvalidOffset,
+                 fmt::format("its message offset is {}, not {}", segment.offset, offset)};
+  }
+  const auto size = fixed_size(segment.opcode);
+  if (!size || (segment.payload.size() == *size && segment.last && segment.offset == 0)) {
+    return std::nullopt;
+  }
+  return Fault{segment.payload.size() > *size ? Cause::kTooLong : Cause::kStreamFailure,
+               fmt::format("it must be one segment of {} bytes", *size)};
+}
+
+void Responder::advance(const Segment& segment) {
+  const std::optional<Queue> queue = segment.info().queue;
+  if (queue && segment.last) ++last_msn_[*queue];
+}
+
+// Requests.
+
+Check Responder::on_request(const Segment& segment) {
+  if (segment.opcode == Opcode::kWrite) return on_write(segment);
+  if (segment.info().queue == kRequestQueue) {
+    written_ = 0;
+    if (replies_.full()) {
+      return Fault{Cause::kNoBuffer,
+                   fmt::format("more READs and atomics at once than the IRD of {}",
+                               qp_.attributes().max_dest_rd_atomic)};
+    }
+    return segment.opcode == Opcode::kReadRequest ? on_read(segment) : on_atomic(segment);
+  }
+  if (lacks_receive(segment)) return Fault{Cause::kNoBuffer, "no receive is posted"};
+  return fixed_size(segment.opcode) ? on_immediate(segment) : on_send(segment);
+}
+
+// An empty Write or Read touches no memory, so its STag is not looked at (RFC 5041 section 5.2).
+rdma::Access Responder::access(uint32_t stag, uint64_t offset, uint64_t length,
+                               unsigned right) const {
+  if (length == 0) return {};
+  if ((qp_.attributes().qp_access_flags & right) == 0) return {{}, AccessFault::kMissingRight};
+  return qp_.domain().access(stag, offset, length, right);
+}
+
+Check Responder::on_write(const Segment& segment) {
+  const size_t size = segment.payload.size();
+  const rdma::Access target = access(segment.stag, segment.offset, size, IBV_ACCESS_REMOTE_WRITE);
+  if (!target) return denial(Layer::kDdp, segment.stag, segment.offset, size, target.fault);
+  rdma::place(target.memory, segment.payload);
+  written_ = (std::exchange(writing_, !segment.last) ? written_ : 0) + uint32_t(size);
+  return std::nullopt;
+}
+
+Check Responder::on_send(const Segment& segment) {
+  const rdma::ReceiveWqe& wqe = qp_.receives().front();
+  if (segment.payload.size() > wqe.length - received_) {
+    return Fault{
+        Cause::kTooLong,
+        fmt::format("it is longer than the {} bytes of receive wr_id {:#x}", wqe.length, wqe.id),
+        IBV_WC_LOC_LEN_ERR};
+  }
+  if (const auto fault = qp_.scatter(received_, segment.payload); fault != AccessFault::kNone) {
+    return Fault{Cause::kDdpLocalFailure,
+                 fmt::format("sg_list of receive wr_id {:#x}: {}", wqe.id, describe(fault)),
+                 IBV_WC_LOC_PROT_ERR};
+  }
+  received_ += uint32_t(segment.payload.size());
+  if (!segment.last) return std::nullopt;
+
+  rdma::Arrival arrival{.length = received_, .solicited = segment.info().solicited};
+  if (segment.info().invalidates) {
+    const AccessFault fault = qp_.domain().invalidate(segment.stag);
+    if (fault != AccessFault::kNone) {
+      return Fault{fault == AccessFault::kUnknownKey ? Cause::kRemoteInvalidStag
+                                                     : Cause::kRemoteCannotInvalidate,
+                   fmt::format("STag {:#x}: {}", segment.stag, describe(fault))};
+    }
+    arrival.invalidated = segment.stag;
+  }
+  qp_.complete_receive(arrival);
+  received_ = written_ = 0;
+  return std::nullopt;
+}
+
+Check Responder::on_immediate(const Segment& segment) {
+  qp_.complete_receive({.opcode = IBV_WC_RECV_RDMA_WITH_IMM,
+                        .length = std::exchange(written_, 0),
+                        .immediate = boost::endian::native_to_big(Reader(segment.payload).u32()),
+                        .solicited = segment.info().solicited});
+  return std::nullopt;
+}
+
+Check Responder::on_read(const Segment& segment) {
+  const auto read = ReadRequest::read(Reader(segment.payload));
+  const rdma::Access source =
+      access(read.source_stag, read.source_offset, read.length, IBV_ACCESS_REMOTE_READ);
+  if (!source) {
+    return denial(Layer::kRdmap, read.source_stag, read.source_offset, read.length, source.fault);
+  }
+  replies_.push(Read{read, segment.msn});
+  return std::nullopt;
+}
+
+Check Responder::on_atomic(const Segment& segment) {
+  const auto atomic = AtomicRequest::read(Reader(segment.payload));
+  if (atomic.operation != AtomicOperation::kFetchAdd &&
+      atomic.operation != AtomicOperation::kCompareSwap) {
+    return Fault{Cause::kUnexpectedOpcode,
+                 fmt::format("atomic operation {} has no meaning", uint8_t(atomic.operation))};
+  }
+  const rdma::Access target =
+      access(atomic.stag, atomic.offset, sizeof(uint64_t), IBV_ACCESS_REMOTE_ATOMIC);
+  if (!target) {
+    return denial(Layer::kRdmap, atomic.stag, atomic.offset, sizeof(uint64_t), target.fault);
+  }
+  uint64_t* const aligned = rdma::aligned_word(atomic.offset, target.memory);
+  if (aligned == nullptr) {  // RFC 7306 section 8.2.
+    return Fault{Cause::kStreamFailure,
+                 fmt::format("{:#x} is not aligned to 8 bytes", atomic.offset)};
+  }
+  const std::atomic_ref word(*aligned);
+  uint64_t original = word.load();
+  while (!word.compare_exchange_weak(original, atomic.apply_to(original))) {
+  }
+  replies_.push(AtomicResponse{atomic.id, original});
+  return std::nullopt;
+}
+
+// Responses.
+
+bool Responder::send_next() {
+  if (replies_.empty()) return false;
+  if (Read* const read = std::get_if<Read>(&replies_.front())) return send_read_response(*read);
+  if (!out_.send(Opcode::kAtomicResponse, std::get<AtomicResponse>(replies_.front()))) return false;
+  replies_.pop();
+  return true;
+}
+
+// The request is kept up to date, as a Terminate must report it (RFC 5040 section 4.8).
+bool Responder::send_read_response(Read& read) {
+  const Header header{
+      .opcode = Opcode::kReadResponse, .stag = read.sink_stag, .offset = read.sink_offset};
+  const auto piece = out_.send(header, read.length, [&](MutableBytes payload) {
+    const rdma::Access source =
+        access(read.source_stag, read.source_offset, payload.size(), IBV_ACCESS_REMOTE_READ);
+    if (!source) {
+      fault_ =
+          denial(Layer::kRdmap, read.source_stag, read.source_offset, read.length, source.fault);
+    }
+    Writer(payload).bytes(source.memory);
+    return bool(source);
+  });
+  if (!piece) return false;
+  read.sink_offset += *piece;
+  read.source_offset += *piece;
+  read.length -= *piece;
+  begun_ = read.length != 0;
+  if (!begun_) replies_.pop();
+  return true;
+}
+
+std::vector<uint8_t> Responder::denied_request() const {
+  const Read& read = std::get<Read>(replies_.front());
+  std::vector<uint8_t> ulpdu(kUntaggedHeaderSize + ReadRequest::kSize);
+  Writer out(ulpdu);
+  write_header(out, {.opcode = Opcode::kReadRequest, .msn = read.msn});
+  read.write(out);
+  return ulpdu;
+}
+
+}  // namespace softrnic::ddp

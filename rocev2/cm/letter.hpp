@@ -1,0 +1,34 @@
+// A CM message with its addresses, and the answers that need no state.
+#pragma once
+
+#include <optional>
+
+#include "rocev2/cm/message.hpp"
+#include "rocev2/outbox.hpp"
+
+namespace softrnic::roce::cm {
+
+struct Letter {
+  net::IpAddress from;
+  net::IpAddress to;
+  uint32_t interface = 0;
+  Message message;
+};
+
+/// Returns why the packet holds no CM message, or nothing.
+std::optional<Drop> open_letter(const Packet& packet, const net::Flow& flow, Letter& letter);
+
+/// Returns false if the link pushes back.
+bool post_letter(Outbox& out, const Letter& letter, const net::LinkProperties& link, Psn psn);
+
+/// An empty message of `kind`, addressed to the sender and the transaction of `received`.
+Letter answer_to(const Letter& received, Kind kind);
+Letter rejection_of(const Letter& received, Reason reason);
+
+/// What a message that concerns no ID gets in return, if anything.
+std::optional<Letter> answer_stray(const Letter& received);
+
+/// The time that a five-bit code stands for.
+constexpr Duration timeout_of(uint8_t code) { return 4096ns * (int64_t{1} << code); }
+
+}  // namespace softrnic::roce::cm

@@ -1,0 +1,157 @@
+#include "rocev2/cm/manager.hpp"
+
+#include "stack/base/error.hpp"
+#include "stack/base/log.hpp"
+
+namespace softrnic::roce::cm {
+namespace {
+
+constexpr size_t kMaxCommunications = 1 << 18;
+constexpr size_t kMaxQueuedLetters = 1 << 16;
+
+bool is_request(Kind kind) { return kind == Kind::kReq || kind == Kind::kSidrReq; }
+
+}  // namespace
+
+/// What the program holds. The communication outlives it by its time-wait.
+class Handle final : public rdma::Connector {
+ public:
+  Handle(Manager& manager, Communication& communication)
+      : manager_(manager), communication_(communication) {}
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+
+  ~Handle() override {
+    manager_.ports_.release(id());
+    if (bound_ && manager_.registry_ != nullptr) manager_.registry_->release(id());
+    communication_.abandon();
+  }
+
+  void set_user(rdma::ConnectorUser& user) override { communication_.user = &user; }
+
+  uint16_t bind(const net::Binding& binding) override {
+    const uint16_t space = communication_.service().space;
+    net::Binding granted = binding;
+    if (manager_.registry_ != nullptr) {
+      granted.name.port = manager_.registry_->claim(id(), space, binding);
+    }
+    bound_ = true;
+    return manager_.ports_.claim(id(), space, granted);
+  }
+
+  void listen(uint8_t /*traffic_class*/) override {
+    if (manager_.registry_ != nullptr) manager_.registry_->listen(id());
+    manager_.ports_.listen(id());
+  }
+
+  void connect(const rdma::Route& route, const rdma::Port& port,
+               const rdma::ConnectionParameters& parameters) override {
+    communication_.connect(route, port, parameters);
+  }
+  void confirm() override { communication_.confirm(); }
+  void accept(const rdma::Port& port, const rdma::ConnectionParameters& parameters) override {
+    communication_.accept(port, parameters);
+  }
+  void reject(Bytes private_data, uint8_t reason) override {
+    communication_.reject(private_data, Reason(reason));
+  }
+  void assume_established() override { communication_.assume_established(); }
+  void disconnect() override { communication_.disconnect(); }
+  int qp_attributes(const rdma::Port& port, ibv_qp_attr& attributes) const override {
+    return communication_.qp_attributes(port, attributes);
+  }
+
+ private:
+  uint32_t id() const { return communication_.id(); }
+
+  Manager& manager_;
+  Communication& communication_;
+  bool bound_ = false;
+};
+
+Manager::Manager(const net::LinkProperties& link, Counters& counters, RandomSource random,
+                 Registry* registry)
+    : link_(link),
+      counters_(counters),
+      random_(std::move(random)),
+      registry_(registry),
+      ports_([this] { return random_(); }) {}
+
+std::unique_ptr<rdma::Connector> Manager::open_connector(rdma::Service service) {
+  if (by_id_.size() >= kMaxCommunications) {
+    refuse(ENOMEM, "all {} communication IDs are in use or in time-wait", kMaxCommunications);
+  }
+  return std::make_unique<Handle>(*this, create(service));
+}
+
+Communication& Manager::create(rdma::Service service) {
+  while (true) {
+    const uint32_t id = uint32_t{link_.qpn_prefix} << kPrefixShift | random_() >> 8;
+    if (id == 0) continue;
+    const auto [entry, is_new] = by_id_.try_emplace(id, *this, id, service);
+    if (is_new) return entry->second;
+  }
+}
+
+void Manager::erase(const Communication& communication) {
+  const auto passive = by_peer_.find({communication.peer_address(), communication.peer_id()});
+  if (passive != by_peer_.end() && passive->second == &communication) by_peer_.erase(passive);
+  by_id_.erase(communication.id());
+}
+
+void Manager::receive(const Packet& packet, const net::Flow& flow, Time now) {
+  Letter letter;
+  if (const auto drop = open_letter(packet, flow, letter)) return counters_.drop(*drop);
+  counters_.add(Counter::kCmMessagesReceived);
+  if (Communication* const known = find(letter)) return known->receive(letter, now);
+  if (is_request(letter.message.kind)) return on_new_request(letter);
+  if (const auto answer = answer_stray(letter)) return post(*answer);
+  counters_.drop(Drop::kUnexpectedResponse);
+}
+
+// A peer that gives up before it has an answer does not know our ID.
+Communication* Manager::find(const Letter& received) {
+  const Message& message = received.message;
+  if (message.remote_id == 0) {
+    const auto found = by_peer_.find({received.from, message.local_id});
+    return found != by_peer_.end() ? found->second : nullptr;
+  }
+  const auto found = by_id_.find(message.remote_id);
+  return found != by_id_.end() && found->second.is_with(received) ? &found->second : nullptr;
+}
+
+void Manager::on_new_request(const Letter& request) {
+  const Message& message = request.message;
+  const auto refuse_with = [&](Reason reason) {
+    log(LogLevel::kInfo, "rejected a request from {}: {}", request.from.to_string(),
+        describe(reason));
+    post(rejection_of(request, reason));
+  };
+  const auto listener_id = ports_.find_listener(message.service_id, request.to);
+  const auto header = IpHeader::parse(message.private_data);
+  if (!listener_id || !header) return refuse_with(Reason::kInvalidServiceId);
+  const Communication& listener = by_id_.at(*listener_id);
+  if (const auto reason = listener.check_request(message)) return refuse_with(*reason);
+  if (by_id_.size() >= kMaxCommunications) return refuse_with(Reason::kNoResources);
+
+  Communication& passive = create(listener.service());
+  by_peer_[{request.from, message.local_id}] = &passive;
+  const rdma::ConnectionParameters parameters = passive.take_request(request, *header);
+  const rdma::Route route = passive.route();
+  listener.user->on_request(std::make_unique<Handle>(*this, passive), route, parameters);
+}
+
+void Manager::post(const Letter& letter) {
+  if (outbox_.size() >= kMaxQueuedLetters) return counters_.drop(Drop::kSendFailed);
+  outbox_.push_back(letter);
+}
+
+void Manager::transmit(Outbox& out) {
+  while (Communication* const due = timers_.pop_due(out.now())) due->run_timer(out.now());
+  for (; !outbox_.empty() && post_letter(out, outbox_.front(), link_, psn_); outbox_.pop_front()) {
+    counters_.add(Counter::kCmMessagesSent);
+    psn_ = psn_ + 1;
+  }
+}
+
+}  // namespace softrnic::roce::cm

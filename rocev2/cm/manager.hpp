@@ -1,0 +1,56 @@
+// The communication manager on QP 1: its IDs, their timers, and which one a message is for.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "rocev2/cm/communication.hpp"
+#include "rocev2/cm/port_table.hpp"
+#include "rocev2/cm/registry.hpp"
+#include "stack/base/timers.hpp"
+
+namespace softrnic::roce::cm {
+
+class Manager {
+ public:
+  /// Without a `registry`, the process has its addresses to itself.
+  Manager(const net::LinkProperties& link, Counters& counters, RandomSource random,
+          Registry* registry);
+
+  std::unique_ptr<rdma::Connector> open_connector(rdma::Service service);
+
+  void receive(const Packet& packet, const net::Flow& flow, Time now);
+  void transmit(Outbox& out);
+  bool has_letters() const { return !outbox_.empty(); }
+  Time next_deadline() const { return timers_.next_deadline(); }
+
+  /// Those in time-wait too.
+  size_t communications() const { return by_id_.size(); }
+
+ private:
+  friend class Communication;
+  friend class Handle;
+  /// The peer's address, and its communication ID.
+  using Peer = std::pair<net::IpAddress, uint32_t>;
+
+  Communication& create(rdma::Service service);
+  void erase(const Communication& communication);
+  Communication* find(const Letter& received);
+  void on_new_request(const Letter& request);
+  void post(const Letter& letter);
+
+  const net::LinkProperties& link_;
+  Counters& counters_;
+  RandomSource random_;
+  Registry* registry_;
+  PortTable ports_;
+  TimerQueue<Communication> timers_;
+  std::map<uint32_t, Communication> by_id_;
+  /// The passive ends, which a repeated request must find.
+  std::map<Peer, Communication*> by_peer_;
+  std::deque<Letter> outbox_;
+  Psn psn_;
+};
+
+}  // namespace softrnic::roce::cm

@@ -1,0 +1,28 @@
+// Records what passes through a link's TCP connections, under rebuilt headers.
+#pragma once
+
+#include <vector>
+
+#include "stack/link/capture_file.hpp"
+#include "stack/link/stream_wrapper.hpp"
+
+namespace softrnic::link {
+
+/// For a link that never sees segments. It makes up a handshake, sequence numbers and ACKs, so the
+/// kernel's own segments and retransmissions do not show.
+class CaptureStreamLink final : public WrappingStreamLink {
+ public:
+  CaptureStreamLink(std::unique_ptr<StreamLink> inner, CaptureFile& file)
+      : WrappingStreamLink(std::move(inner)), file_(file) {}
+
+  void flush(Time now) override;
+  std::unique_ptr<net::Stream> wrap(std::unique_ptr<net::Stream> stream, bool accepted) override;
+
+ private:
+  class CaptureStream;
+
+  CaptureFile& file_;
+  std::vector<uint8_t> frame_;
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,50 @@
+// The sockets link for TCP: kernel sockets under one epoll descriptor.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+
+#include "stack/base/descriptor.hpp"
+#include "stack/link/stream_link.hpp"
+
+namespace softrnic::link {
+
+class TcpSocket;
+
+class TcpLink final : public StreamLink {
+ public:
+  /// A listener on a wildcard takes only the connections to addresses that pass.
+  using AddressFilter = std::function<bool(const net::IpAddress&)>;
+
+  explicit TcpLink(AddressFilter is_ours);
+
+  std::unique_ptr<net::Stream> bind(const net::Binding& binding) override;
+  size_t receive(Time now) override;
+  void flush(Time now) override;
+  Time next_deadline() const override { return starved_.empty() ? kNever : retry_accept_; }
+  int descriptor() const override { return epoll_.get(); }
+
+ private:
+  friend class TcpSocket;
+  static constexpr size_t kBufferSize = 256 << 10;
+
+  void forget(TcpSocket& socket);
+
+  AddressFilter is_ours_;
+  Descriptor epoll_;
+  /// All sockets share these, since each is emptied before the next socket has its turn.
+  std::unique_ptr<uint8_t[]> inbound_;
+  std::unique_ptr<uint8_t[]> outbound_;
+
+  /// The socket that has had all the latest data, and for how many reads.
+  TcpSocket* favourite_ = nullptr;
+  uint32_t streak_ = 0;
+  Time last_epoll_;
+
+  /// Listeners that have run out of descriptors.
+  std::set<TcpSocket*> starved_;
+  Time retry_accept_;
+};
+
+}  // namespace softrnic::link

@@ -1,0 +1,229 @@
+#include "stack/link/sockets/tcp_socket.hpp"
+
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+
+#include "stack/base/error.hpp"
+#include "stack/base/log.hpp"
+#include "stack/link/sockets/socket_address.hpp"
+
+namespace softrnic::link {
+namespace {
+
+constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+constexpr int kAcceptsPerTurn = 16;
+constexpr Duration kAcceptPause = 100ms;
+/// RFC 9293's, for a socket that does not say.
+constexpr int kDefaultSegmentSize = 536;
+
+}  // namespace
+
+TcpSocket::TcpSocket(TcpLink& link, const net::Binding& binding)
+    : link_(link), state_(State::kBound) {
+  const SocketAddress address(binding.name);
+  socket_ = Descriptor(
+      checked(socket(address.family(), SOCK_STREAM | kSocketFlags, 0), "open a TCP socket"));
+  set_option(SOL_TCP, TCP_NODELAY, 1);
+  if (address.family() == AF_INET6) set_option(SOL_IPV6, IPV6_V6ONLY, int{binding.v6_only});
+  // Connections in TIME-WAIT must not hold a port, yet an ID that is only bound must. So the flag
+  // is set just for the second try, and again before the socket makes connections.
+  const auto try_bind = [&](bool reuse) {
+    set_option(SOL_SOCKET, SO_REUSEADDR, int{reuse});
+    return ::bind(socket_.get(), address.data(), SocketAddress::size()) == 0;
+  };
+  if (!try_bind(binding.reuse) && !try_bind(true)) {
+    const int code = errno;
+    refuse(code, "cannot bind to TCP {}: {}", binding.name.to_string(), describe_errno(code));
+  }
+  set_option(SOL_SOCKET, SO_REUSEADDR, int{binding.reuse});
+}
+
+TcpSocket::TcpSocket(TcpLink& link, Descriptor accepted, const net::SocketName& remote)
+    : link_(link), socket_(std::move(accepted)), state_(State::kOpen), remote_(remote) {
+  watch();
+}
+
+// Closing alone would leave it in the epoll set while a child that is being spawned has a copy.
+TcpSocket::~TcpSocket() {
+  state_ = State::kDead;
+  watch();
+  link_.forget(*this);
+}
+
+void TcpSocket::set_option(int level, int name, int value) const {
+  setsockopt(socket_.get(), level, name, &value, sizeof value);
+}
+
+void TcpSocket::set_traffic_class(uint8_t traffic_class) {
+  if (traffic_class == 0) return;
+  set_option(SOL_IP, IP_TOS, traffic_class);
+  set_option(SOL_IPV6, IPV6_TCLASS, traffic_class);
+}
+
+void TcpSocket::listen(int backlog, Acceptor acceptor) {
+  set_option(SOL_SOCKET, SO_REUSEADDR, 1);
+  checked(::listen(socket_.get(), backlog), "listen on the TCP port");
+  acceptor_ = std::move(acceptor);
+  state_ = State::kListening;
+  watch();
+}
+
+void TcpSocket::connect(const net::SocketName& remote) {
+  set_option(SOL_SOCKET, SO_REUSEADDR, 1);
+  const SocketAddress address(remote);
+  const int result = ::connect(socket_.get(), address.data(), SocketAddress::size());
+  if (errno != EINPROGRESS) checked(result, "connect");
+  remote_ = remote;
+  state_ = State::kConnecting;
+  watch();
+}
+
+net::SocketName TcpSocket::local() const {
+  SocketAddress address;
+  socklen_t size = SocketAddress::size();
+  getsockname(socket_.get(), address.data(), &size);
+  return address.name();
+}
+
+size_t TcpSocket::segment_size() const {
+  int size = kDefaultSegmentSize;
+  socklen_t length = sizeof size;
+  getsockopt(socket_.get(), SOL_TCP, TCP_MAXSEG, &size, &length);
+  return size_t(size);
+}
+
+// Sending.
+
+MutableBytes TcpSocket::reserve(size_t size) {
+  if (staged_ + size > TcpLink::kBufferSize) send_staged();
+  if (!backlog_.empty()) return {};
+  reserved_ = size;
+  return {link_.outbound_.get() + staged_, size};
+}
+
+void TcpSocket::flush(Time /*now*/) { send_staged(); }
+
+size_t TcpSocket::send(Bytes bytes) {
+  const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  if (sent < 0 && errno != EAGAIN && errno != EINTR && error_ == 0) error_ = errno;
+  return size_t(std::max<ssize_t>(sent, 0));
+}
+
+void TcpSocket::send_staged() {
+  if (staged_ == 0) return;
+  const Bytes bytes(link_.outbound_.get(), std::exchange(staged_, 0));
+  const Bytes rest = bytes.subspan(send(bytes));
+  if (rest.empty()) return;
+  backlog_.assign(rest.begin(), rest.end());
+  watch();
+}
+
+void TcpSocket::send_backlog() {
+  backlog_sent_ += send(Bytes(backlog_).subspan(backlog_sent_));
+  if (backlog() != 0) return;
+  backlog_ = std::vector<uint8_t>();
+  backlog_sent_ = 0;
+  if (finishing_) shutdown(socket_.get(), SHUT_WR);
+  watch();
+  user_->on_writable();
+}
+
+void TcpSocket::finish() {
+  finishing_ = true;
+  if (backlog_.empty()) shutdown(socket_.get(), SHUT_WR);
+}
+
+// Connecting to no address resets a connection at once, and keeps the descriptor.
+void TcpSocket::abort() {
+  const sockaddr nowhere{AF_UNSPEC, {}};
+  std::ignore = ::connect(socket_.get(), &nowhere, sizeof nowhere);
+  state_ = State::kDead;
+  watch();
+}
+
+// Receiving.
+
+void TcpSocket::pause(bool paused) {
+  paused_ = paused;
+  watch();
+}
+
+bool TcpSocket::on_events(uint32_t events, Time now) {
+  if (state_ == State::kListening) accept_some(now);
+  if (state_ == State::kConnecting) {
+    int error = 0;
+    socklen_t size = sizeof error;
+    getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+    if (error != 0) {
+      end(error, now);
+      return false;
+    }
+    state_ = State::kOpen;
+    watch();
+    user_->on_connected(now);
+  }
+  if (state_ != State::kOpen && state_ != State::kPeerFinished) return false;
+  if (!backlog_.empty() && events != EPOLLIN) send_backlog();
+  const bool data = events != EPOLLOUT && read(now);
+  if (!data && error_ != 0 && state_ != State::kDead) end(error_, now);
+  return data;
+}
+
+bool TcpSocket::read(Time now) {
+  if (state_ != State::kOpen || paused_) return false;
+  const ssize_t size = recv(socket_.get(), link_.inbound_.get(), TcpLink::kBufferSize, 0);
+  if (size > 0) {
+    user_->on_data({link_.inbound_.get(), size_t(size)}, now);
+  } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
+    end(size == 0 ? error_ : errno, now);
+  }
+  return size > 0;
+}
+
+// A send after the peer's FIN ends in EPIPE, though the peer has closed in good order.
+void TcpSocket::end(int error, Time now) {
+  const bool reported = state_ == State::kPeerFinished;
+  state_ = error == 0 ? State::kPeerFinished : State::kDead;
+  watch();
+  if (error == EPIPE && !reported) user_->on_end(0, now);
+  user_->on_end(error, now);
+}
+
+void TcpSocket::accept_some(Time now) {
+  for (int turn = 0; turn < kAcceptsPerTurn; ++turn) {
+    SocketAddress peer;
+    socklen_t size = SocketAddress::size();
+    const int fd = accept4(socket_.get(), peer.data(), &size, kSocketFlags);
+    if (fd < 0) {
+      if (errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM) return;
+      log(LogLevel::kWarn, "cannot accept a connection: {}; raise `ulimit -n`",
+          describe_errno(errno));
+      link_.starved_.insert(this);
+      link_.retry_accept_ = now + kAcceptPause;
+      return pause(true);
+    }
+    auto accepted = std::make_unique<TcpSocket>(link_, Descriptor(fd), peer.name());
+    if (link_.is_ours_(accepted->local().address)) {
+      acceptor_(std::move(accepted), now);
+    } else {
+      accepted->abort();
+    }
+  }
+}
+
+// With no interest left it leaves the set, since a hang-up is reported whatever is asked for.
+void TcpSocket::watch() {
+  const bool reads = !paused_ && (state_ == State::kListening || state_ == State::kOpen);
+  const bool writes = state_ == State::kConnecting || (state_ != State::kDead && !backlog_.empty());
+  epoll_event event{(reads ? EPOLLIN : 0U) | (writes ? EPOLLOUT : 0U), {this}};
+  if (event.events == watched_) return;
+  const int change = watched_ == 0       ? EPOLL_CTL_ADD
+                     : event.events == 0 ? EPOLL_CTL_DEL
+                                         : EPOLL_CTL_MOD;
+  if (epoll_ctl(link_.epoll_.get(), change, socket_.get(), &event) != 0) {
+    return log(LogLevel::kError, "cannot watch a TCP socket: {}", describe_errno(errno));
+  }
+  watched_ = event.events;
+}
+
+}  // namespace softrnic::link

@@ -1,0 +1,72 @@
+// One kernel TCP socket, as a stream.
+#pragma once
+
+#include <vector>
+
+#include "stack/link/sockets/tcp_link.hpp"
+
+namespace softrnic::link {
+
+class TcpSocket final : public net::Stream {
+ public:
+  TcpSocket(TcpLink& link, const net::Binding& binding);
+  TcpSocket(TcpLink& link, Descriptor accepted, const net::SocketName& remote);
+  TcpSocket(const TcpSocket&) = delete;
+  TcpSocket& operator=(const TcpSocket&) = delete;
+  ~TcpSocket() override;
+
+  void set_user(net::StreamUser& user) override { user_ = &user; }
+  void set_traffic_class(uint8_t traffic_class) override;
+  void listen(int backlog, Acceptor acceptor) override;
+  void connect(const net::SocketName& remote) override;
+
+  net::SocketName local() const override;
+  net::SocketName remote() const override { return remote_; }
+  size_t segment_size() const override;
+
+  MutableBytes reserve(size_t size) override;
+  void commit() override { staged_ += reserved_; }
+  void flush(Time now) override;
+  size_t backlog() const override { return backlog_.size() - backlog_sent_; }
+
+  void pause(bool paused) override;
+  void finish() override;
+  void abort() override;
+
+  // For the link. Each returns whether data came.
+
+  bool on_events(uint32_t events, Time now);
+  bool read(Time now);
+
+ private:
+  enum class State : uint8_t { kBound, kListening, kConnecting, kOpen, kPeerFinished, kDead };
+
+  void set_option(int level, int name, int value) const;
+  void accept_some(Time now);
+  size_t send(Bytes bytes);
+  void send_staged();
+  void send_backlog();
+  void end(int error, Time now);
+  void watch();
+
+  TcpLink& link_;
+  Descriptor socket_;
+  State state_;
+  net::SocketName remote_;
+  net::StreamUser* user_ = nullptr;
+  Acceptor acceptor_;
+  uint32_t watched_ = 0;
+  bool paused_ = false;
+  bool finishing_ = false;
+  /// What a send has met. It is reported when the data before it has been read.
+  int error_ = 0;
+
+  /// In the link's buffer.
+  size_t staged_ = 0;
+  size_t reserved_ = 0;
+  /// What the kernel had no room for.
+  std::vector<uint8_t> backlog_;
+  size_t backlog_sent_ = 0;
+};
+
+}  // namespace softrnic::link

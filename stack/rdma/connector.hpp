@@ -1,0 +1,116 @@
+// A transport's half of an rdma_cm ID: how it listens, connects and parts.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "stack/base/time.hpp"
+#include "stack/net/socket_name.hpp"
+#include "stack/rdma/port.hpp"
+
+namespace softrnic::rdma {
+
+/// The Q_Key of rdma_cm's UD QPs.
+inline constexpr uint32_t kDefaultQkey = 0x0123'4567;
+
+/// In the order of `rdma_cm_event_type`, whose header cannot be included beside the kernel's.
+enum class CmEventType : uint8_t {
+  kAddressResolved,
+  kAddressError,
+  kRouteResolved,
+  kRouteError,
+  kConnectRequest,
+  kConnectResponse,
+  kConnectError,
+  kUnreachable,
+  kRejected,
+  kEstablished,
+  kDisconnected,
+  kDeviceRemoval,
+  kMulticastJoin,
+  kMulticastError,
+  kAddressChange,
+  kTimeWaitExit,
+};
+
+struct Service {
+  /// An `rdma_port_space`.
+  uint16_t space = 0;
+  ibv_qp_type qp_type = IBV_QPT_RC;
+};
+
+inline constexpr Duration kKnockPause = 10ms;
+
+struct Route {
+  net::SocketName local;
+  net::SocketName remote;
+  uint8_t traffic_class = 0;
+  /// The QP's ACK time-out code, if the program has chosen one.
+  std::optional<uint8_t> ack_timeout;
+  /// How often to ask again, after `kKnockPause`, while nothing listens at `remote`.
+  int knocks = 0;
+
+  /// `port` has the local address.
+  ibv_ah_attr address(const Port& port) const;
+};
+
+/// What one program tells the other. The depths are those of whoever holds the value.
+struct ConnectionParameters {
+  uint32_t qp_number = 0;
+  uint32_t qkey = 0;
+  std::vector<uint8_t> private_data;
+  uint8_t responder_resources = 0;
+  uint8_t initiator_depth = 0;
+  uint8_t retry_count = 0;
+  uint8_t rnr_retry_count = 0;
+  bool flow_control = false;
+  bool srq = false;
+};
+
+struct CmEvent {
+  CmEventType type{};
+  /// A negative errno, or the transport's reason for a rejection.
+  int status = 0;
+  ConnectionParameters parameters;
+};
+
+class Connector;
+
+/// It may not call the connector that calls it.
+class ConnectorUser {
+ public:
+  virtual ~ConnectorUser() = default;
+
+  virtual void on_event(const CmEvent& event) = 0;
+  /// For a listener. Dropping the `request` rejects it.
+  virtual void on_request(std::unique_ptr<Connector> request, const Route& route,
+                          const ConnectionParameters& parameters) = 0;
+};
+
+/// A call that does not suit its state throws. Destroying it ends whatever it has begun.
+class Connector {
+ public:
+  virtual ~Connector() = default;
+
+  virtual void set_user(ConnectorUser& user) = 0;
+  /// Returns the port, which is any free one if 0 was asked for.
+  virtual uint16_t bind(const net::Binding& binding) = 0;
+  /// `traffic_class` is for a transport on which the initiator does not choose it for both.
+  virtual void listen(uint8_t traffic_class) = 0;
+
+  virtual void connect(const Route& route, const Port& port,
+                       const ConnectionParameters& parameters) = 0;
+  /// The program has had kConnectResponse, and its QP is ready.
+  virtual void confirm() = 0;
+  virtual void accept(const Port& port, const ConnectionParameters& parameters) = 0;
+  virtual void reject(Bytes private_data, uint8_t reason) = 0;
+  /// Data has come, so the peer must have confirmed.
+  virtual void assume_established() = 0;
+  virtual void disconnect() = 0;
+
+  /// Fills in what a QP needs to enter `attributes.qp_state`, and returns the mask.
+  virtual int qp_attributes(const Port& port, ibv_qp_attr& attributes) const = 0;
+};
+
+}  // namespace softrnic::rdma

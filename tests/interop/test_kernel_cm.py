@@ -1,0 +1,53 @@
+"""rdma_cm programs against rxe, siw and siw with CRCs: both links, both roles."""
+
+import pytest
+from harness.programs import PERFTESTS, perftest_rows, run_cm_pair, run_pair, softrnic_end
+
+pytestmark = pytest.mark.parametrize("guest", ["rxe", "siw", "siw-crc"], indirect=True)
+
+
+def rping(server, client, count=3, address=None):
+    argv = ["rping", "-C", str(count), "-V", "-S", "5000"]
+    serve = [*argv, "-s", *(["-a", address] if address else [])]
+    ask = [*argv, "-c", "-v", "-a", address or server.rdma_address]
+    assert run_cm_pair(server, client, serve, ask).count("ping data") == count
+
+
+def test_rping(pair, ours):
+    rping(*pair(ours))
+
+
+def test_rping_with_loss(pair, ours, transport):
+    if transport == "iwarp" and "--dpdk" not in ours.options:
+        rping(*pair(ours.with_options("--fault", "split=50%")), count=20)
+    else:
+        rping(*pair(ours.with_options("--fault", "drop=2%")), count=20)
+
+
+def test_ucmatose(pair, ours):
+    server, client = pair(ours)
+    output = run_cm_pair(server, client, ["ucmatose"], ["ucmatose", "-s", server.rdma_address])
+    assert "data transfers complete" in output
+
+
+@pytest.mark.parametrize("program", PERFTESTS)
+def test_perftest(pair, ours, transport, program):
+    if transport == "iwarp" and "atomic" in program:
+        pytest.skip("siw has no atomics")
+    assert len(perftest_rows(run_pair(*pair(ours), [program, "-R", "-F", "-n", "20"]))) == 1
+
+
+@pytest.mark.parametrize("options", ["--mpa-revision 1", "--mpa-crc off", "--mpa-rtr read",
+                                     "--mpa-rtr none"])
+def test_mpa_options(pair, bridge, softrnic, transport, options):
+    if transport != "iwarp":
+        pytest.skip("for iWARP")
+    end = softrnic_end(bridge, softrnic, "192.0.2.1")
+    rping(*pair(end.with_options("--transport", "iwarp", *options.split())))
+
+
+def test_the_address_of_a_real_device_goes_to_the_kernel(pair, guest, inside, transport):
+    """The other end has no softrnic, and so no way to our devices."""
+    end = inside.with_options("--transport", transport)
+    rping(*pair(end))
+    rping(*pair(end), address=guest.address)

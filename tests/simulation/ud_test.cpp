@@ -1,0 +1,126 @@
+// Datagrams: their headers, the GRH, and what happens without a receive.
+
+#include "rocev2/grh.hpp"
+#include "stack/net/frame.hpp"
+#include "stack/rdma/address_handle.hpp"
+#include "tests/support/simulation.hpp"
+
+namespace softrnic::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+constexpr uint32_t kQkey = 0x11112222;
+
+class Datagrams {
+ public:
+  Datagrams(const char* from, const char* to)
+      : a(network, from, {.qp_type = IBV_QPT_UD}), b(network, to, {.qp_type = IBV_QPT_UD}) {
+    for (Host* host : {&a, &b}) {
+      host->qp.modify({.qp_state = IBV_QPS_INIT, .qkey = kQkey, .port_num = 1},
+                      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, host->port);
+      host->move_to(IBV_QPS_RTR);
+      host->qp.modify({.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_SQ_PSN, host->port);
+    }
+  }
+
+  /// Destroys its address handle before the datagram has left.
+  void send(uint32_t length, uint32_t qkey = kQkey) {
+    const rdma::Route route{{a.address}, {b.address}, 0x28};
+    rdma::AddressHandle address(a.domain, a.engine.resolve(route.address(a.port), a.port));
+    ASSERT_EQ(a.post({.opcode = IBV_WR_SEND_WITH_IMM,
+                      .list = {a.sge(0, length)},
+                      .rkey = qkey,
+                      .immediate = 7,
+                      .address = &address,
+                      .remote_qp = b.qp.number()}),
+              0);
+  }
+
+  SimulatedNetwork network;
+  Host a;
+  Host b;
+};
+
+class Ud : public testing::Test, public Datagrams {
+ protected:
+  Ud() : Datagrams("192.0.2.1", "192.0.2.2") {}
+};
+
+TEST(UdGrh, HoldsTheIpHeaderAsHardwareHasIt) {
+  for (const bool v4 : {true, false}) {
+    Datagrams pair(v4 ? "192.0.2.1" : "2001:db8::1", v4 ? "192.0.2.2" : "2001:db8::2");
+    Host& b = pair.b;
+    b.post_receive({b.sge(0, 30), b.sge(30, 500)});
+    pair.send(301);
+    pair.network.run_for(1ms);
+    const ibv_wc received = b.completions().at(0);
+    EXPECT_EQ(received.byte_len, 341);
+    EXPECT_EQ(received.wc_flags, IBV_WC_GRH | IBV_WC_WITH_IMM);
+    EXPECT_EQ(received.src_qp, pair.a.qp.number());
+    EXPECT_EQ(received.sl, v4 ? 2 : 1);
+    EXPECT_TRUE(same(b.bytes(40, 301), pair.a.bytes(0, 301)));
+
+    // UDP, BTH, DETH, immediate data, the padded payload and the ICRC.
+    constexpr size_t kUdpLength = 8 + 12 + 8 + 4 + 304 + 4;
+    EXPECT_EQ(Reader(b.bytes(v4 ? 22 : 4, 2)).u16(), kUdpLength + (v4 ? 20 : 0));
+    EXPECT_TRUE(!v4 || net::internet_checksum(b.bytes(20, 20)) == 0);
+    const net::Flow flow = roce::parse_grh(Reader(b.bytes(0, 40)).array<40>()).value();
+    EXPECT_TRUE(flow.source == pair.a.address && flow.destination == b.address);
+    EXPECT_EQ(flow.traffic_class, 0x28);
+  }
+}
+
+TEST_F(Ud, AWrongQkeyIsDroppedAndAControlledOneIsTheQpsOwn) {
+  b.post_receive({b.sge(0, 100)});
+  send(8, kQkey + 1);
+  send(9, 0x8000'0000);
+  network.run_for(1ms);
+  EXPECT_EQ(b.counters[Drop::kBadQkey], 1);
+  EXPECT_THAT(b.completions(), ElementsAre(testing::Field(&ibv_wc::byte_len, 49)));
+}
+
+TEST_F(Ud, ADatagramForAnIdleProgramIsDropped) {
+  send(8);
+  network.run_for(1ms);
+  b.post_receive({b.sge(0, 100)});
+  network.run_for(1s);
+  EXPECT_THAT(b.completions(), IsEmpty());
+  EXPECT_EQ(b.counters[Drop::kNoReceive], 1);
+}
+
+TEST_F(Ud, DatagramsWaitForAProgramThatIsOnlyBehind) {
+  for (uint32_t length = 0; length < 4; ++length) send(length);
+  for (uint32_t length = 0; length < 3; ++length) {
+    b.post_receive({b.sge(0, 100)});
+    network.run_for(90ms);
+    EXPECT_THAT(b.completions(), ElementsAre(testing::Field(&ibv_wc::byte_len, 40 + length)));
+  }
+  network.run_for(20ms);
+  EXPECT_EQ(b.counters[Drop::kNoReceive], 1);
+  EXPECT_EQ(b.engine.waiting_bytes, 0);
+}
+
+TEST_F(Ud, ADatagramLongerThanTheMtuStopsOnlyTheSendQueue) {
+  a.post_receive({});
+  send(4097);
+  send(8);
+  network.run_for(1ms);
+  EXPECT_THAT(a.completions(), ElementsAre(HasStatus(IBV_WC_LOC_LEN_ERR), Flushed()));
+  EXPECT_EQ(a.qp.state(), IBV_QPS_SQE);
+  a.move_to(IBV_QPS_RTS);
+  send(8);
+  network.run_for(1ms);
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded()));
+}
+
+TEST_F(Ud, AReceiveWithoutRoomForTheGrhFails) {
+  b.post_receive({b.sge(0, 47)});
+  send(8);
+  network.run_for(1ms);
+  EXPECT_THAT(b.completions(), ElementsAre(HasStatus(IBV_WC_LOC_LEN_ERR)));
+}
+
+}  // namespace
+}  // namespace softrnic::test

@@ -1,0 +1,114 @@
+// iWARP hosts on simulated pipes, and a peer that sends whatever bytes a test gives it.
+#pragma once
+
+#include <filesystem>
+
+#include "ddp/engine.hpp"
+#include "ddp/terminate.hpp"
+#include "stack/link/simulated_network.hpp"
+#include "stack/link/stream_task.hpp"
+#include "tests/support/node.hpp"
+#include "tests/support/pipes.hpp"
+
+namespace softrnic::test {
+
+using Buffer = std::vector<uint8_t>;
+
+struct IwarpStack {
+  IwarpStack(link::SimulatedNetwork& clock, Pipes& pipes, const ddp::Options& options)
+      : engine(pipes, options, counters), task(engine, pipes) {
+    clock.add_task(task);
+  }
+
+  Counters counters;
+  ddp::Engine engine;
+  link::StreamTask task;
+};
+
+struct IwarpHost : IwarpStack, Node {
+  IwarpHost(link::SimulatedNetwork& clock, Pipes& pipes, const char* own,
+            const ddp::Options& options)
+      : IwarpStack(clock, pipes, options), Node(engine, ip(own)) {}
+};
+
+/// A segment that owns its payload.
+struct Message : ddp::Header {
+  Buffer payload;
+};
+
+Buffer ulpdu_of(const ddp::Header& header, Bytes payload = {});
+
+template <typename Rdmap>
+Buffer payload_of(const Rdmap& header) {
+  Buffer payload(Rdmap::kSize);
+  Writer out(payload);
+  header.write(out);
+  return payload;
+}
+
+/// Speaks with CRCs and without markers.
+class RawPeer final : public net::StreamUser {
+ public:
+  explicit RawPeer(std::unique_ptr<net::Stream> opened) : stream(std::move(opened)) {
+    stream->set_user(*this);
+  }
+
+  void send(Bytes bytes) const;
+  Buffer frame(Bytes ulpdu);
+  void send(const ddp::Header& header, Bytes payload = {}) {
+    send(frame(ulpdu_of(header, payload)));
+  }
+
+  /// What has come: the start-up frame of `sender`, and the segments behind it.
+  std::optional<mpa::StartupFrame> startup(mpa::Role sender = mpa::Role::kResponder) const;
+  std::vector<Message> messages(mpa::Role sender = mpa::Role::kResponder) const;
+
+  void on_connected(Time /*now*/) override {}
+  void on_data(Bytes bytes, Time /*now*/) override {
+    received.insert(received.end(), bytes.begin(), bytes.end());
+  }
+  void on_writable() override {}
+  void on_end(int error, Time /*now*/) override { end = error; }
+
+  std::unique_ptr<net::Stream> stream;
+  Buffer received;
+  std::optional<int> end;
+
+ private:
+  mpa::Framer framer_{{}};
+};
+
+/// `b` listens, and `a` or a raw peer connects to it.
+class IwarpPair {
+ public:
+  explicit IwarpPair(const ddp::Options& a_options = {}, const ddp::Options& b_options = {});
+
+  static constexpr uint8_t kDepth = 4;
+  static rdma::ConnectionParameters depths(uint8_t ird = kDepth, uint8_t ord = kDepth) {
+    return {.responder_resources = ird, .initiator_depth = ord};
+  }
+
+  void connect();
+  /// Accepts the latest request with `b`'s QP.
+  CmUser& accept(rdma::ConnectionParameters parameters = depths());
+  /// Opens a TCP connection to `b`, and sends nothing.
+  RawPeer& dial();
+  /// The same, and then a Request, which `b` accepts.
+  RawPeer& connect_raw(const mpa::StartupFrame& request = {.crc = true});
+  /// Lets everything happen that needs no time.
+  void settle() { clock.run_for(1us); }
+
+  link::SimulatedNetwork clock;
+  Pipes pipes;
+  IwarpHost a;
+  IwarpHost b;
+  CmUser client{a};
+  CmUser listener{b};
+  std::deque<RawPeer> raw_peers;
+};
+
+/// Both directions of each TCP connection in a capture, the initiator's first. A stream ends where
+/// bytes are missing.
+std::vector<std::array<Buffer, 2>> read_tcp_streams(const std::filesystem::path& file);
+
+}  // namespace softrnic::test

@@ -1,0 +1,81 @@
+#include "verbs-provider/broker/registry_client.hpp"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "stack/base/error.hpp"
+#include "verbs-provider/broker/control_socket.hpp"
+
+namespace softrnic::broker {
+
+void RegistryClient::attach(int socket, uint8_t slot) {
+  const std::lock_guard lock(mutex_);
+  socket_ = socket;
+  send({.verb = Verb::kHello, .id = uint32_t{slot} << roce::cm::kPrefixShift});
+  for (const auto& [key, request] : standing_) send(request);
+  attached_.notify_all();
+}
+
+void RegistryClient::detach() {
+  const std::lock_guard lock(mutex_);
+  socket_ = -1;
+}
+
+uint16_t RegistryClient::claim(uint32_t id, uint16_t space, const net::Binding& binding) {
+  return ask({.verb = Verb::kClaim, .id = id, .space = space, .binding = binding});
+}
+
+void RegistryClient::listen(uint32_t id) { ask({.verb = Verb::kListen, .id = id}); }
+
+void RegistryClient::release(uint32_t id) {
+  const std::lock_guard lock(mutex_);
+  standing_.erase({id, Verb::kClaim});
+  // A port that was listened on is often bound again at once, by another process.
+  const bool listened = standing_.erase({id, Verb::kListen}) != 0;
+  Answer answer;
+  if (send({.verb = Verb::kRelease, .wants_answer = listened, .id = id}) && listened) {
+    TEMP_FAILURE_RETRY(recv(socket_, &answer, sizeof answer, MSG_WAITALL));
+  }
+}
+
+void RegistryClient::leave_will(uint32_t id, const roce::cm::Letter& will) {
+  const std::lock_guard lock(mutex_);
+  send(standing_[{id, Verb::kLeaveWill}] = {.verb = Verb::kLeaveWill,
+                                            .id = id,
+                                            .from = will.from,
+                                            .to = will.to,
+                                            .interface = will.interface,
+                                            .will = build_message(will.message)});
+}
+
+void RegistryClient::revoke_will(uint32_t id) {
+  const std::lock_guard lock(mutex_);
+  standing_.erase({id, Verb::kLeaveWill});
+  send({.verb = Verb::kRevokeWill, .id = id});
+}
+
+// What is lost with a broker is made up for by `attach`.
+bool RegistryClient::send(const Request& request) const {
+  return TEMP_FAILURE_RETRY(::send(socket_, &request, sizeof request, MSG_NOSIGNAL)) ==
+         sizeof request;
+}
+
+uint16_t RegistryClient::ask(Request request) {
+  std::unique_lock lock(mutex_);
+  request.wants_answer = true;
+  Answer answer;
+  const Time deadline = Clock::now() + kAnswerTimeout;
+  while (!send(request) ||
+         TEMP_FAILURE_RETRY(recv(socket_, &answer, sizeof answer, MSG_WAITALL)) != sizeof answer) {
+    // An answer that came late would be taken for the next one's.
+    shutdown(socket_, SHUT_RDWR);
+    if (attached_.wait_until(lock, deadline) == std::cv_status::timeout) refuse_silent_broker();
+  }
+  if (answer.error != 0) throw Error(answer.error, answer.reason.data());
+  request.wants_answer = false;
+  request.binding.name.port = answer.port;
+  standing_[{request.id, request.verb}] = request;
+  return answer.port;
+}
+
+}  // namespace softrnic::broker

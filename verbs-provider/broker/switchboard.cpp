@@ -1,0 +1,126 @@
+#include "verbs-provider/broker/switchboard.hpp"
+
+#include "rocev2/admit.hpp"
+#include "rocev2/cm/registry.hpp"
+#include "stack/base/error.hpp"
+
+namespace softrnic::broker {
+namespace {
+
+namespace cm = roce::cm;
+
+/// Few and quick, since the port stays taken until the last.
+constexpr int kDreqTries = 4;
+constexpr Duration kDreqPause = 200ms;
+constexpr Duration kPushBackPause = 1ms;
+constexpr size_t kMaxQueuedAnswers = 4096;
+
+uint8_t slot_of(uint32_t id) { return uint8_t(id >> cm::kPrefixShift); }
+
+}  // namespace
+
+Switchboard::Switchboard(const net::LinkProperties& link, Forward forward)
+    : link_(link), forward_(std::move(forward)) {}
+
+Answer Switchboard::serve(Member& member, const Request& request) {
+  Answer answer;
+  try {
+    execute(member, request, answer);
+  } catch (const Error& error) {
+    answer.error = error.code();
+    std::string_view(error.what()).copy(answer.reason.data(), answer.reason.size() - 1);
+  }
+  return answer;
+}
+
+void Switchboard::execute(Member& member, const Request& request, Answer& answer) {
+  switch (request.verb) {
+    case Verb::kHello:
+      if (member.slot == 0) slots_.insert(member.slot = slot_of(request.id));
+      return;
+    case Verb::kClaim:
+      answer.port = ports_.claim(request.id, request.space, request.binding);
+      member.claims.insert(request.id);
+      return;
+    case Verb::kListen:
+      return ports_.listen(request.id);
+    case Verb::kRelease:
+      if (member.claims.erase(request.id) != 0) ports_.release(request.id);
+      return;
+    case Verb::kLeaveWill: {
+      revoke(member, request.id);
+      cm::Letter will{request.from, request.to, request.interface};
+      if (cm::parse_message({cm::management_headers({}), request.will}, will.message)) return;
+      by_peer_[{will.to, will.message.remote_id}] = member.slot;
+      member.wills[request.id] = will;
+      return;
+    }
+    case Verb::kRevokeWill:
+      return revoke(member, request.id);
+  }
+}
+
+void Switchboard::revoke(Member& member, uint32_t id) {
+  if (const auto will = member.wills.extract(id)) {
+    by_peer_.erase({will.mapped().to, will.mapped().message.remote_id});
+  }
+}
+
+void Switchboard::on_death(Member& member) {
+  if (member.slot != 0) slots_.erase(slots_.find(member.slot));
+  for (const uint32_t id : member.claims) ports_.release(id);
+  while (!member.wills.empty()) {
+    const auto [id, will] = *member.wills.begin();
+    const bool dreq = will.message.kind == cm::Kind::kDreq;
+    outbox_.emplace(kAtOnce, Pending{will, dreq ? kDreqTries : 1});
+    if (dreq) unanswered_.insert(id);
+    revoke(member, id);
+  }
+}
+
+void Switchboard::receive(net::Datagram& datagram, Time /*now*/) {
+  roce::Packet packet;
+  cm::Letter letter;
+  if (roce::admit(datagram, packet) || packet.destination_qp != cm::kManagementQp ||
+      cm::open_letter(packet, datagram.flow, letter)) {
+    return;
+  }
+  const cm::Message& message = letter.message;
+  if (message.kind == cm::Kind::kDrep && unanswered_.erase(message.remote_id) != 0) return;
+  if (const auto slot = find_slot(letter)) return forward_(datagram, *slot);
+  const auto answer = cm::answer_stray(letter);
+  if (answer && outbox_.size() < kMaxQueuedAnswers) outbox_.emplace(kAtOnce, Pending{*answer});
+}
+
+std::optional<uint8_t> Switchboard::find_slot(const cm::Letter& letter) const {
+  const cm::Message& message = letter.message;
+  if (message.remote_id != 0) {
+    const uint8_t slot = slot_of(message.remote_id);
+    return slots_.contains(slot) ? std::optional(slot) : std::nullopt;
+  }
+  if (const auto known = by_peer_.find({letter.from, message.local_id}); known != by_peer_.end()) {
+    return known->second;
+  }
+  const auto listener = ports_.find_listener(message.service_id, letter.to);
+  return listener ? std::optional(slot_of(*listener)) : std::nullopt;
+}
+
+void Switchboard::transmit(net::DatagramSender& sender, Time now) {
+  roce::Outbox out(sender, counters_, now);
+  while (next_deadline() <= now) {
+    auto entry = outbox_.extract(outbox_.begin());
+    auto& [letter, tries] = entry.mapped();
+    const bool dreq = letter.message.kind == cm::Kind::kDreq;
+    if (dreq && !unanswered_.contains(letter.message.local_id)) continue;
+    const bool sent = cm::post_letter(out, letter, link_, psn_);
+    psn_ = psn_ + 1;
+    if (sent && --tries == 0) {
+      unanswered_.erase(letter.message.local_id);
+      continue;
+    }
+    entry.key() = now + (sent ? kDreqPause : kPushBackPause);
+    outbox_.insert(std::move(entry));
+  }
+}
+
+}  // namespace softrnic::broker

@@ -1,0 +1,59 @@
+// The broker's part in rdma_cm: the port space, QP 1, and the last words of members that die.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "rocev2/cm/port_table.hpp"
+#include "verbs-provider/broker/protocol.hpp"
+
+namespace softrnic::broker {
+
+/// Each member runs the CM protocol for its own IDs. This only gets their messages to them.
+class Switchboard final : public net::DatagramReceiver {
+ public:
+  /// What it knows of one member.
+  struct Member {
+    uint8_t slot = 0;
+    std::set<uint32_t> claims;
+    std::map<uint32_t, roce::cm::Letter> wills;
+  };
+  using Forward = std::function<void(const net::Datagram& datagram, uint8_t slot)>;
+
+  Switchboard(const net::LinkProperties& link, Forward forward);
+
+  Answer serve(Member& member, const Request& request);
+  void on_death(Member& member);
+
+  void receive(net::Datagram& datagram, Time now) override;
+  void transmit(net::DatagramSender& sender, Time now);
+  /// kNever when it has nothing left to send.
+  Time next_deadline() const { return outbox_.empty() ? kNever : outbox_.begin()->first; }
+
+ private:
+  using Peer = std::pair<net::IpAddress, uint32_t>;
+
+  struct Pending {
+    roce::cm::Letter letter;
+    int tries = 1;
+  };
+
+  void execute(Member& member, const Request& request, Answer& answer);
+  void revoke(Member& member, uint32_t id);
+  std::optional<uint8_t> find_slot(const roce::cm::Letter& letter) const;
+
+  net::LinkProperties link_;
+  Forward forward_;
+  Counters counters_;
+  roce::cm::PortTable ports_{secure_random};
+  std::multiset<uint8_t> slots_;
+  /// The slot that has a peer's communication, for messages that do not name ours.
+  std::map<Peer, uint8_t> by_peer_;
+  /// By the time of the next try.
+  std::multimap<Time, Pending> outbox_;
+  /// The dead members' IDs whose DREQs have no DREP yet.
+  std::set<uint32_t> unanswered_;
+  roce::Psn psn_;
+};
+
+}  // namespace softrnic::broker

@@ -1,0 +1,391 @@
+#include "verbs-provider/cm/commands.hpp"
+
+#include <cstring>
+
+#include "stack/link/sockets/routes.hpp"
+#include "verbs-provider/cm/service.hpp"
+#include "verbs-provider/device_table.hpp"
+#include "verbs-provider/ports.hpp"
+
+namespace softrnic::cm {
+namespace {
+
+using enum rdma::CmEventType;
+using State = Id::State;
+
+/// An older library's command is shorter, and the rest counts as zeros.
+template <typename Command>
+Command read_command(Bytes body) {
+  Command command{};
+  std::memcpy(&command, body.data(), std::min(sizeof command, body.size()));
+  return command;
+}
+
+template <typename Response>
+void respond(uint64_t address, size_t room, const Response& response) {
+  if (address == 0) refuse(EFAULT, "the command has no room for its response");
+  std::memcpy(reinterpret_cast<void*>(address), &response, std::min(room, sizeof response));
+}
+
+net::SocketName wildcard(bool v4) { return {v4 ? net::IpAddress::any_v4() : net::IpAddress()}; }
+
+/// One command, with the RNIC's lock.
+class Call {
+ public:
+  Call(int descriptor, rdma_ucm_cmd_hdr header, Bytes body)
+      : service_(Service::instance()),
+        lock_(service_.nic().enter()),
+        channel_(service_.find_channel(descriptor)),
+        header_(header),
+        body_(body) {}
+
+  /// For a command that is ours whatever device its ID is on.
+  template <typename Command>
+  void run(void (Call::*handler)(const Command&)) {
+    (this->*handler)(read_command<Command>(body_));
+    service_.nic().worker().flush();
+  }
+
+  /// For one that is the kernel's if its ID is.
+  template <typename Command>
+  void run_or_forward(void (Call::*handler)(const Command&)) {
+    const auto command = read_command<Command>(body_);
+    const Id& id = service_.find_id(command.id);
+    if (!id.kernel_id) return run(handler);
+    service_.kernel()->forward(id, header_, command);
+  }
+
+  void create_id(const rdma_ucm_create_id& command) {
+    const bool datagram = command.ps == RDMA_PS_UDP || command.ps == RDMA_PS_IPOIB;
+    if (!datagram && command.ps != RDMA_PS_TCP && command.ps != RDMA_PS_IB) {
+      refuse(EINVAL, "{:#x} is not a port space", command.ps);
+    }
+    const ibv_qp_type type = command.ps == RDMA_PS_IB ? ibv_qp_type(command.qp_type)
+                             : datagram               ? IBV_QPT_UD
+                                                      : IBV_QPT_RC;
+    Id& id = service_.create_id(channel_, {command.ps, type});
+    id.uid = command.uid;
+    respond(command.response, header_.out, rdma_ucm_create_id_resp{id.handle});
+  }
+
+  void destroy_id(const rdma_ucm_destroy_id& command) {
+    Id& id = service_.find_id(command.id);
+    respond(command.response, header_.out, rdma_ucm_destroy_id_resp{id.events_reported});
+    // What has been posted leaves before the connection ends.
+    service_.nic().worker().flush();
+    service_.destroy_id(id);
+  }
+
+  void migrate_id(const rdma_ucm_migrate_id& command) {
+    Id& id = service_.find_id(command.id);
+    service_.move_id(id, channel_);
+    respond(command.response, header_.out, rdma_ucm_migrate_resp{id.events_reported});
+  }
+
+  void set_option(const rdma_ucm_set_option& command) {
+    Id& id = service_.find_id(command.id);
+    if (id.kernel_id) service_.kernel()->forward(id, header_, command);
+    if (command.level != RDMA_OPTION_ID || command.optname > RDMA_OPTION_ID_ACK_TIMEOUT) {
+      if (id.kernel_id) return;
+      refuse(ENOSYS, "option {} of level {} is not supported", command.optname, command.level);
+    }
+    const bool narrow =
+        command.optname == RDMA_OPTION_ID_TOS || command.optname == RDMA_OPTION_ID_ACK_TIMEOUT;
+    if (command.optval == 0 || command.optlen != (narrow ? sizeof(uint8_t) : sizeof(int))) {
+      refuse(EINVAL, "optval must point to {}", narrow ? "a uint8_t" : "an int");
+    }
+    id.set_option(command.optname, narrow ? *reinterpret_cast<const uint8_t*>(command.optval)
+                                          : *reinterpret_cast<const int*>(command.optval));
+  }
+
+  // Addresses.
+
+  void bind(const rdma_ucm_bind_ip& command) {
+    const auto name = read_name(command.addr);
+    if (!name) refuse(EAFNOSUPPORT, "the address has no family");
+    const bool any = name->address.is_unspecified();
+    auto port = any ? std::nullopt : find_port(*name);
+    Id& id = service_.find_id(command.id);
+    expect(id, State::kIdle, "is bound already");
+    id.ipv6 = command.addr.sin6_family == AF_INET6;
+    KernelCm* const kernel = service_.kernel();
+    if (kernel != nullptr && (any || kernel->owns(*name))) {
+      kernel->attach(id);
+      kernel->forward(id, header_, command);
+      id.route.local = kernel->local_name(id);
+      id.state = State::kBound;
+      return;
+    }
+    if (!any && !port) refuse(EADDRNOTAVAIL, "no device has {}", name->address.to_string());
+    id.bind(*name);
+    id.port = std::move(port);
+  }
+
+  void listen(const rdma_ucm_listen& command) {
+    if (service_.find_id(command.id).state == State::kIdle) bind_to_any(command.id);
+    Id& id = service_.find_id(command.id);
+    if (id.state != State::kListening) expect(id, State::kBound, "has resolved an address");
+    if (!id.kernel_id) return id.listen(command.backlog);
+    service_.kernel()->listen(id, header_, command);
+    // Our devices join the real ones on a wildcard, unless a real one has taken the IP port.
+    try {
+      if (id.route.local.address.is_unspecified()) {
+        if (id.state == State::kBound) id.bind(id.route.local);
+        id.listen(command.backlog);
+      }
+    } catch (const Error& error) {
+      id.drop_connector();
+      log(LogLevel::kInfo, "only the real RNICs listen: {}", error.what());
+    }
+    id.state = State::kListening;
+  }
+
+  void resolve_address(const rdma_ucm_resolve_ip& command) {
+    auto remote = read_name(command.dst_addr);
+    if (!remote) refuse(EINVAL, "dst_addr has no family");
+    const bool v4 = remote->address.is_v4();
+    if (remote->address.is_unspecified()) remote->address = net::IpAddress::loopback(v4);
+    const Id& before = service_.find_id(command.id);
+    if (before.state != State::kIdle) expect(before, State::kBound, "listens or has resolved");
+    net::SocketName local = before.state == State::kBound
+                                ? before.route.local
+                                : read_name(command.src_addr).value_or(wildcard(v4));
+    const bool chosen = !local.address.is_unspecified();
+    if (chosen && local.address.is_v4() != v4) {
+      refuse(EINVAL, "{} and {} are of different IP versions", local.address.to_string(),
+             remote->address.to_string());
+    }
+    if (remote->interface == 0) remote->interface = local.interface;
+
+    try {
+      const net::SocketName source = find_source(*remote, chosen ? &local : nullptr);
+      local = {source.address, local.port, source.interface};
+    } catch (const Error& error) {
+      return fail_to_resolve(command.id, *remote, error);
+    }
+    auto port = find_port(local);
+    Id& id = service_.find_id(command.id);
+    KernelCm* const kernel = service_.kernel();
+    if (kernel != nullptr && kernel->owns(local)) {
+      kernel->attach(id);
+      return kernel->forward(id, header_, command);
+    }
+    if (!port) {
+      const Error error(ENODEV, fmt::format("no device has {}", local.address.to_string()));
+      return chosen ? throw error : fail_to_resolve(command.id, *remote, error);
+    }
+    if (id.kernel_id) {
+      kernel->detach(id);
+      id.state = State::kIdle;
+    }
+    if (id.state == State::kIdle) id.bind(local);
+    id.route.local = {local.address, id.route.local.port, local.interface};
+    id.route.remote = *remote;
+    id.ipv6 = command.dst_addr.sin6_family == AF_INET6;
+    id.port = std::move(port);
+    id.state = State::kResolved;
+    id.on_event({kAddressResolved});
+  }
+
+  void resolve_route(const rdma_ucm_resolve_route& command) {
+    Id& id = service_.find_id(command.id);
+    expect(id, State::kResolved, "has not just resolved an address");
+    id.state = State::kRouted;
+    id.on_event({kRouteResolved});
+  }
+
+  void query_route(const rdma_ucm_query& command) {
+    const Id& id = with_port(command.id);
+    rdma_ucm_query_route_resp response{};
+    response.ibdev_index = UINT32_MAX;
+    if (id.state != State::kIdle) response.src_addr = write_name(id.route.local, id.ipv6);
+    if (id.state >= State::kResolved) response.dst_addr = write_name(id.route.remote, id.ipv6);
+    if (id.port) {
+      const bool routed = id.state >= State::kRouted;
+      response.node_guid = htobe64(id.port->guid());
+      response.port_num = rdma::kPortNumber;
+      response.num_paths = routed && id.port->capabilities.ip_gids ? 1 : 0;
+      response.ib_route[0] = write_path(id.route, *id.port, routed);
+    }
+    respond(command.response, header_.out, response);
+  }
+
+  // Connections.
+
+  void connect(const rdma_ucm_connect& command) {
+    Id& id = service_.find_id(command.id);
+    expect(id, State::kRouted, "has not just resolved a route");
+    id.connect(port_of(id), read_parameters(command.conn_param));
+  }
+
+  void accept(const rdma_ucm_accept& command) {
+    Id& id = with_port(command.id);
+    if (command.conn_param.valid == 0) return id.connector().confirm();
+    id.uid = command.uid;
+    id.connector().accept(port_of(id), read_parameters(command.conn_param));
+  }
+
+  void reject(const rdma_ucm_reject& command) {
+    constexpr uint8_t kConsumerReject = 28;
+    service_.find_id(command.id)
+        .connector()
+        .reject({command.private_data, command.private_data_len},
+                command.reason != 0 ? command.reason : kConsumerReject);
+  }
+
+  void disconnect(const rdma_ucm_disconnect& command) {
+    service_.find_id(command.id).connector().disconnect();
+  }
+
+  void notify(const rdma_ucm_notify& command) {
+    if (command.event != IBV_EVENT_COMM_EST) refuse(EINVAL, "the event must be IBV_EVENT_COMM_EST");
+    service_.find_id(command.id).connector().assume_established();
+  }
+
+  void init_qp_attr(const rdma_ucm_init_qp_attr& command) {
+    const Id& id = with_port(command.id);
+    if (command.qp_state > IBV_QPS_ERR) refuse(EINVAL, "qp_state is {}", command.qp_state);
+    ibv_qp_attr attributes{.qp_state = ibv_qp_state(command.qp_state)};
+    const int mask = id.connector().qp_attributes(port_of(id), attributes);
+    if (id.route.ack_timeout) attributes.timeout = *id.route.ack_timeout;
+    respond(command.response, header_.out, write_qp_attributes(attributes, mask));
+  }
+
+  void join_multicast(const rdma_ucm_join_ip_mcast& /*command*/) {
+    refuse(EOPNOTSUPP, "multicast is not supported");
+  }
+
+ private:
+  static void expect(const Id& id, State state, const char* what) {
+    if (id.state != state) refuse(EINVAL, "the ID {}", what);
+  }
+
+  static const rdma::Port& port_of(const Id& id) {
+    if (!id.port) refuse(EINVAL, "the ID is not on a device");
+    return *id.port;
+  }
+
+  /// The table's lock comes before the RNIC's, so any ID must be found again afterwards.
+  std::optional<rdma::Port> find_port(const net::SocketName& name) {
+    lock_.unlock();
+    auto port = provider::DeviceTable::instance().port_with(name);
+    lock_.lock();
+    return port;
+  }
+
+  /// A request's ID is made where the table cannot be asked.
+  Id& with_port(uint32_t handle) {
+    Id& id = service_.find_id(handle);
+    if (id.port || id.state != State::kConnected) return id;
+    auto port = find_port(net::SocketName(id.route.local));
+    Id& again = service_.find_id(handle);
+    again.port = std::move(port);
+    return again;
+  }
+
+  void bind_to_any(uint32_t handle) {
+    const rdma_ucm_cmd_hdr own_header =
+        std::exchange(header_, {RDMA_USER_CM_CMD_BIND_IP, sizeof(rdma_ucm_bind_ip), 0});
+    bind({0, write_name(wildcard(true), false), handle});
+    header_ = own_header;
+  }
+
+  /// A `chosen` source must have a route too.
+  net::SocketName find_source(const net::SocketName& remote, const net::SocketName* chosen) const {
+    const provider::Settings& settings = service_.nic().settings();
+    if (chosen != nullptr && (settings.dpdk || remote.address.is_multicast())) return *chosen;
+    const net::SocketName routed =
+        settings.dpdk
+            ? net::SocketName{provider::dpdk_source(settings, service_.nic().mac(), remote.address)}
+            : link::source_for(remote);
+    return chosen != nullptr ? *chosen : routed;
+  }
+
+  void fail_to_resolve(uint32_t handle, const net::SocketName& remote, const Error& error) {
+    log(LogLevel::kWarn, "rdma_resolve_addr: {}: {}", remote.address.to_string(), error.what());
+    service_.find_id(handle).on_event({kAddressError, -error.code()});
+  }
+
+  Service& service_;
+  std::unique_lock<progress::FairMutex> lock_;
+  std::shared_ptr<Channel> channel_;
+  rdma_ucm_cmd_hdr header_;
+  Bytes body_;
+};
+
+int get_event(int descriptor, size_t room, const rdma_ucm_get_event& command) {
+  constexpr const char* kVerb = "rdma_get_cm_event";
+  std::shared_ptr<Channel> channel;
+  const int error = provider::guarded(kVerb, [&] {
+    Service& service = Service::instance();
+    const auto lock = service.nic().enter();
+    channel = service.find_channel(descriptor);
+    if (channel->empty()) service.nic().worker().on_armed();
+  });
+  if (error != 0) return -1;
+  return channel->wait(kVerb, Service::existing()->nic(), [&](const Event& event) {
+    respond(command.response, room, event.response);
+    event.owner->on_delivered();
+  });
+}
+
+}  // namespace
+
+int run_command(int channel, Bytes command) {
+  const auto header = read_command<rdma_ucm_cmd_hdr>(command);
+  const auto refused = [](int code) { return errno = code, -1; };
+  if (command.size() < sizeof header + header.in) return refused(EINVAL);
+  const Bytes body = command.subspan(sizeof header, header.in);
+  const auto call = [&](const char* verb, auto how) {
+    return provider::guarded(verb, [&] { how(Call(channel, header, body)); }) == 0 ? 0 : -1;
+  };
+  const auto ours = [&](const char* verb, auto handler) {
+    return call(verb, [handler](Call&& made) { made.run(handler); });
+  };
+  const auto either = [&](const char* verb, auto handler) {
+    return call(verb, [handler](Call&& made) { made.run_or_forward(handler); });
+  };
+  switch (header.cmd) {
+    case RDMA_USER_CM_CMD_GET_EVENT:
+      return get_event(channel, header.out, read_command<rdma_ucm_get_event>(body));
+    case RDMA_USER_CM_CMD_CREATE_ID:
+      return ours("rdma_create_id", &Call::create_id);
+    case RDMA_USER_CM_CMD_DESTROY_ID:
+      return ours("rdma_destroy_id", &Call::destroy_id);
+    case RDMA_USER_CM_CMD_MIGRATE_ID:
+      return ours("rdma_migrate_id", &Call::migrate_id);
+    case RDMA_USER_CM_CMD_SET_OPTION:
+      return ours("rdma_set_option", &Call::set_option);
+    case RDMA_USER_CM_CMD_BIND_IP:
+      return ours("rdma_bind_addr", &Call::bind);
+    case RDMA_USER_CM_CMD_LISTEN:
+      return ours("rdma_listen", &Call::listen);
+    case RDMA_USER_CM_CMD_RESOLVE_IP:
+      return ours("rdma_resolve_addr", &Call::resolve_address);
+    case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
+      return either("rdma_resolve_route", &Call::resolve_route);
+    case RDMA_USER_CM_CMD_QUERY_ROUTE:
+      return either("rdma_cm", &Call::query_route);
+    case RDMA_USER_CM_CMD_CONNECT:
+      return either("rdma_connect", &Call::connect);
+    case RDMA_USER_CM_CMD_ACCEPT:
+      return either("rdma_accept", &Call::accept);
+    case RDMA_USER_CM_CMD_REJECT:
+      return either("rdma_reject", &Call::reject);
+    case RDMA_USER_CM_CMD_DISCONNECT:
+      return either("rdma_disconnect", &Call::disconnect);
+    case RDMA_USER_CM_CMD_NOTIFY:
+      return either("rdma_notify", &Call::notify);
+    case RDMA_USER_CM_CMD_INIT_QP_ATTR:
+      return either("rdma_init_qp_attr", &Call::init_qp_attr);
+    case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
+      return either("rdma_join_multicast", &Call::join_multicast);
+    // The library probes for AF_IB with this. Refused, it keeps to the commands above.
+    case RDMA_USER_CM_CMD_BIND:
+      return refused(EAFNOSUPPORT);
+    default:
+      return refused(ENOSYS);
+  }
+}
+
+}  // namespace softrnic::cm

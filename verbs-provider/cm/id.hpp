@@ -1,0 +1,92 @@
+// An rdma_cm ID, as the kernel would keep it, and the channel that its events go to.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+
+#include "verbs-provider/abi/event_queue.hpp"
+#include "verbs-provider/cm/marshal.hpp"
+
+namespace softrnic::cm {
+
+class Id;
+class Service;
+
+struct Event {
+  rdma_ucm_event_resp response;
+  /// The ID that must acknowledge it: for a request, the listener.
+  Id* owner;
+};
+
+using Channel = provider::EventQueue<Event>;
+
+/// The RNIC's lock guards it.
+class Id final : public rdma::ConnectorUser {
+ public:
+  enum class State : uint8_t { kIdle, kBound, kListening, kResolved, kRouted, kConnected };
+
+  using Reached = std::multiset<std::pair<net::IpAddress, uint16_t>>;
+
+  Id(Service& owner, uint32_t number, std::shared_ptr<Channel> events, rdma::Service kind)
+      : handle(number), service(kind), channel(std::move(events)), owner_(owner) {}
+  Id(const Id&) = delete;
+  Id& operator=(const Id&) = delete;
+  ~Id() override;
+
+  void bind(const net::SocketName& name);
+  void listen(uint32_t backlog);
+  void connect(const rdma::Port& from, const rdma::ConnectionParameters& parameters);
+  /// Throws if the ID has none.
+  rdma::Connector& connector() const;
+  /// Ends whatever it has begun.
+  void drop_connector() { connector_.reset(); }
+  void set_option(uint32_t name, int value);
+
+  void on_event(const rdma::CmEvent& event) override;
+  void on_request(std::unique_ptr<rdma::Connector> request, const rdma::Route& request_route,
+                  const rdma::ConnectionParameters& parameters) override;
+  void push(const rdma_ucm_event_resp& response);
+  /// The ID of a request, which has no user until it is accepted.
+  Id& add_child();
+  /// The program has been given one of its events.
+  void on_delivered();
+  /// Takes its events out of its channel.
+  std::vector<Event> withdraw_events();
+
+  const uint32_t handle;
+  const rdma::Service service;
+  std::shared_ptr<Channel> channel;
+  /// What the library knows it by.
+  uint64_t uid = 0;
+  uint32_t events_reported = 0;
+
+  State state = State::kIdle;
+  rdma::Route route;
+  /// Whether the program's addresses are `sockaddr_in6`, even if they hold IPv4 addresses.
+  bool ipv6 = false;
+  /// The device's port, once the address that leads to it has been looked up.
+  std::optional<rdma::Port> port;
+  /// By `RDMA_OPTION_ID_*`.
+  std::map<uint32_t, int> options;
+
+  /// Its twin in the kernel, if it is on a real RNIC or listens on all devices.
+  std::optional<uint32_t> kernel_id;
+
+ private:
+  bool has_option(uint32_t name) const;
+
+  Service& owner_;
+  std::unique_ptr<rdma::Connector> connector_;
+  /// In the channel. A listener has only requests there.
+  size_t queued_ = 0;
+  size_t backlog_ = 0;
+  bool active_ = false;
+  std::optional<Reached::iterator> reached_;
+};
+
+inline bool is_request(const rdma_ucm_event_resp& event) {
+  return event.event == uint32_t(rdma::CmEventType::kConnectRequest);
+}
+
+}  // namespace softrnic::cm

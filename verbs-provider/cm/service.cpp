@@ -1,0 +1,125 @@
+#include "verbs-provider/cm/service.hpp"
+
+#include <fcntl.h>
+
+#include "verbs-provider/device_table.hpp"
+
+namespace softrnic::cm {
+namespace {
+
+/// librdmacm cannot index more.
+constexpr size_t kMaxIds = 1 << 16;
+
+std::atomic<Service*> latest{nullptr};
+
+}  // namespace
+
+Service& Service::instance() {
+  if (Service* const service = existing()) return *service;
+  provider::Nic& nic = provider::DeviceTable::instance().nic();
+  // With an explicit link, the user has said whose its addresses are.
+  const bool defers = nic.settings().netdevs.empty() && !nic.settings().dpdk && has_real_devices();
+  const auto lock = nic.enter();
+  if (existing() == nullptr) {
+    auto* const service = new Service(nic);
+    if (defers) service->kernel_ = KernelCm::open(*service);
+    latest = service;
+  }
+  return *latest;
+}
+
+Service* Service::existing() {
+  Service* const service = latest;
+  return service != nullptr && service->process_ == getpid() ? service : nullptr;
+}
+
+Service::Service(provider::Nic& nic) : nic_(nic) {
+  nic.before_exit = [this] {
+    for (const auto& id : ids_) {
+      if (id) id->drop_connector();
+    }
+  };
+}
+
+int Service::open_channel() {
+  auto channel = std::make_shared<Channel>();
+  const int descriptor =
+      checked(fcntl(channel->descriptor(), F_DUPFD_CLOEXEC, 0), "copy a descriptor");
+  // The number is in use here only if the program has closed it behind our back.
+  close_channel(descriptor);
+  channels_[descriptor] = std::move(channel);
+  return descriptor;
+}
+
+void Service::close_channel(int descriptor) {
+  const auto entry = channels_.extract(descriptor);
+  if (!entry) return;
+  const Channel* const channel = entry.mapped().get();
+  // From the listeners on, since one takes the IDs of its waiting requests with it.
+  for (const bool listeners_only : {true, false}) {
+    for (auto next = by_channel_.lower_bound({channel, 0});
+         next != by_channel_.end() && next->first == channel;) {
+      const auto key = *next;
+      Id& id = find_id(key.second);
+      if (!listeners_only || id.state == Id::State::kListening) destroy_id(id);
+      next = by_channel_.upper_bound(key);
+    }
+  }
+}
+
+std::shared_ptr<Channel> Service::find_channel(int descriptor) const {
+  const auto found = channels_.find(descriptor);
+  if (found == channels_.end()) {
+    refuse(EIO, "the event channel was created before a fork; create another in the child");
+  }
+  return found->second;
+}
+
+bool Service::is_full() const { return free_handles_.empty() && ids_.size() == kMaxIds; }
+
+Id& Service::create_id(const std::shared_ptr<Channel>& channel, rdma::Service service) {
+  if (is_full()) refuse(ENOMEM, "all {} IDs are in use", kMaxIds);
+  if (free_handles_.empty()) {
+    free_handles_.push_back(uint32_t(ids_.size()));
+    ids_.emplace_back();
+  }
+  const uint32_t handle = free_handles_.back();
+  free_handles_.pop_back();
+  by_channel_.emplace(channel.get(), handle);
+  return *(ids_[handle] = std::make_unique<Id>(*this, handle, channel, service));
+}
+
+Id& Service::find_id(uint32_t handle) const {
+  if (handle >= ids_.size() || !ids_[handle]) refuse(ENOENT, "there is no such ID");
+  return *ids_[handle];
+}
+
+void Service::move_id(Id& id, const std::shared_ptr<Channel>& channel) {
+  if (id.channel == channel) return;
+  const std::vector<Event> events = id.withdraw_events();
+  const auto rehome = [&](Id& moved) {
+    by_channel_.erase({moved.channel.get(), moved.handle});
+    by_channel_.emplace(channel.get(), moved.handle);
+    moved.channel = channel;
+  };
+  rehome(id);
+  for (const Event& event : events) {
+    id.push(event.response);
+    if (is_request(event.response)) rehome(find_id(event.response.id));
+  }
+}
+
+void Service::destroy_id(Id& id) {
+  std::vector<Id*> doomed{&id};
+  for (const Event& event : id.withdraw_events()) {
+    if (is_request(event.response)) doomed.push_back(&find_id(event.response.id));
+  }
+  for (Id* const each : doomed) {
+    if (each->kernel_id) kernel_->detach(*each);
+    by_channel_.erase({each->channel.get(), each->handle});
+    free_handles_.push_back(each->handle);
+    ids_[each->handle].reset();
+  }
+}
+
+}  // namespace softrnic::cm

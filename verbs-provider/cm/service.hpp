@@ -1,0 +1,53 @@
+// What stands in for the kernel behind /dev/infiniband/rdma_cm: a process's channels and IDs.
+#pragma once
+
+#include <set>
+#include <unordered_map>
+
+#include "verbs-provider/cm/id.hpp"
+#include "verbs-provider/cm/kernel_cm.hpp"
+
+namespace softrnic::cm {
+
+/// Unless a method says otherwise, its caller holds the RNIC's lock.
+class Service {
+ public:
+  /// Made at the first call in each process, and never destroyed. Call it without the lock.
+  static Service& instance();
+  /// Null unless this very process has made it, as a child of `fork` or `vfork` has not.
+  static Service* existing();
+
+  provider::Nic& nic() const { return nic_; }
+  /// Null unless the kernel has RNICs that are to keep their addresses.
+  KernelCm* kernel() { return kernel_.get(); }
+
+  /// Returns a descriptor that the program owns.
+  int open_channel();
+  /// Destroys its IDs too.
+  void close_channel(int descriptor);
+  std::shared_ptr<Channel> find_channel(int descriptor) const;
+
+  bool is_full() const;
+  Id& create_id(const std::shared_ptr<Channel>& channel, rdma::Service service);
+  Id& find_id(uint32_t handle) const;
+  /// Its events go with it.
+  void move_id(Id& id, const std::shared_ptr<Channel>& channel);
+  void destroy_id(Id& id);
+
+  /// The listeners that living IDs have connected to.
+  Id::Reached reached;
+
+ private:
+  explicit Service(provider::Nic& nic);
+
+  provider::Nic& nic_;
+  pid_t process_ = getpid();
+  std::unique_ptr<KernelCm> kernel_;
+  std::unordered_map<int, std::shared_ptr<Channel>> channels_;
+  /// By handle. The library keeps an array of them, so free ones are used again.
+  std::vector<std::unique_ptr<Id>> ids_;
+  std::vector<uint32_t> free_handles_;
+  std::set<std::pair<const Channel*, uint32_t>> by_channel_;
+};
+
+}  // namespace softrnic::cm
