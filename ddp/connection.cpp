@@ -162,7 +162,7 @@ void Connection::on_reply(const mpa::StartupFrame& reply) {
 }
 
 void Connection::start_rdmap(mpa::Role role, const mpa::Agreement& agreement, mpa::Depths depths) {
-  endpoint_->start(depths);
+  endpoint_->start(depths, route_.remote.address);
   const Duration patience = engine_.options().strict ? Duration() : kReceivePatience;
   rdmap_.emplace(endpoint_->qp(), *stream_, engine_.counters(),
                  RdmapStream::Setup{role, agreement, patience});

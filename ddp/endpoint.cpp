@@ -54,9 +54,10 @@ void Endpoint::on_send_posted() {
   if (connection != nullptr) connection->wake();
 }
 
-void Endpoint::start(mpa::Depths depths) {
+void Endpoint::start(mpa::Depths depths, const net::IpAddress& peer) {
   ibv_qp_attr attributes = qp_.attributes();
   attributes.qp_state = IBV_QPS_RTS;
+  Writer(attributes.ah_attr.grh.dgid.raw).bytes(peer.gid());
   attributes.qp_access_flags = kAllRemoteRights;
   attributes.max_dest_rd_atomic = uint8_t(depths.ird);
   attributes.max_rd_atomic = uint8_t(depths.ord);

@@ -24,7 +24,7 @@ class Endpoint final : public rdma::Endpoint {
   void on_send_posted() override;
 
   rdma::QueuePair& qp() const { return qp_; }
-  void start(mpa::Depths depths);
+  void start(mpa::Depths depths, const net::IpAddress& peer);
   /// The connection has let go. If it had started the QP, this flushes it.
   void stop();
 

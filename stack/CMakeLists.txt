@@ -37,6 +37,7 @@ add_library(stack_link STATIC
   link/fault_port.cpp
   link/fault_spec.cpp
   link/fault_stream.cpp
+  link/flight_recorder.cpp
   link/ip_host.cpp
   link/simulated_network.cpp
   link/sockets/interfaces.cpp
@@ -46,7 +47,8 @@ add_library(stack_link STATIC
   link/sockets/tcp_link.cpp
   link/sockets/tcp_socket.cpp
   link/sockets/udp_receiver.cpp
-  link/sockets/udp_sender.cpp)
+  link/sockets/udp_sender.cpp
+  link/spooler.cpp)
 target_link_libraries(stack_link PUBLIC stack_tcp stack_progress PRIVATE PkgConfig::pcap)
 
 if(SOFTRNIC_DPDK)

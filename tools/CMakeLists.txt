@@ -4,7 +4,8 @@ add_executable(softrnic
   softrnic/check.cpp
   softrnic/devices.cpp
   softrnic/launch.cpp
-  softrnic/main.cpp)
+  softrnic/main.cpp
+  softrnic/stats.cpp)
 target_link_libraries(softrnic PRIVATE check provider CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(softrnic PRIVATE SOFTRNIC_LIBRARY_PATH="../${SOFTRNIC_LIBRARY_DIR}")
 set_target_properties(softrnic PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

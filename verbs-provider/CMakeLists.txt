@@ -8,7 +8,7 @@ add_library(provider STATIC
   nic.cpp
   ports.cpp
   settings.cpp
-  stats_file.cpp
+  stats.cpp
   sysfs.cpp
   wire.cpp)
 target_link_libraries(provider PUBLIC ddp rocev2 stack_link PRIVATE nlohmann_json::nlohmann_json)
@@ -50,6 +50,9 @@ add_library(shim SHARED
   cm/kernel_cm.cpp
   cm/marshal.cpp
   cm/service.cpp)
+# Beside the C library's own inline functions, a hook would define one of them twice.
+set_source_files_properties(abi/cm_hooks.cpp abi/path_hooks.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(shim PROPERTIES
   OUTPUT_NAME ibverbs
   SOVERSION 1

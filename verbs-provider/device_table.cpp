@@ -3,6 +3,9 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <filesystem>
+
+#include "stack/base/error.hpp"
 #include "verbs-provider/ports.hpp"
 #include "verbs-provider/sysfs.hpp"
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "verbs-provider/nic.hpp"
+#include "verbs-provider/settings.hpp"
 
 namespace softrnic::provider {
 

@@ -1,12 +1,29 @@
 #include "verbs-provider/nic.hpp"
 
 #include "stack/base/error.hpp"
-#include "verbs-provider/stats_file.hpp"
+#include "verbs-provider/backend.hpp"
+#include "verbs-provider/ports.hpp"
+#include "verbs-provider/stats.hpp"
 
 namespace softrnic::provider {
 
-Nic::Nic(Settings settings, std::filesystem::path library_directory)
-    : settings_(std::move(settings)), library_directory_(std::move(library_directory)) {}
+struct Nic::Running {
+  Running(const Settings& settings, const std::string& directory, Counters& counters)
+      : wire(settings, directory, counters), backend(open_backend(settings, wire, counters)) {}
+
+  Wire wire;
+  std::unique_ptr<Backend> backend;
+};
+
+Nic::Nic(const Settings& settings, std::string library_directory)
+    : settings_(settings), library_directory_(std::move(library_directory)) {
+  serve_stats([this] {
+    const auto lock = enter();
+    return snapshot();
+  });
+}
+
+Nic::~Nic() = default;
 
 std::unique_lock<progress::FairMutex> Nic::enter() {
   if (inherited()) refuse(EIO, "the device was opened before a fork; open it again in the child");
@@ -22,6 +39,35 @@ rdma::Transport& Nic::transport() {
   return running_->backend->transport();
 }
 
+std::optional<net::MacAddress> Nic::mac() const {
+  return running_ ? running_->wire.mac() : std::nullopt;
+}
+
+void Nic::on_qp_created(rdma::QueuePair& qp, const char* device) {
+  qps_[&qp] = device;
+  counters_.add(Counter::kQpsCreated);
+}
+
+void Nic::on_qp_failure() {
+  counters_.add(Counter::kQpFailures);
+  running_->wire.on_qp_failure();
+}
+
+Snapshot Nic::snapshot() {
+  Snapshot taken{capabilities_of(settings_).transport,
+                 settings_.dpdk ? "dpdk" : "sockets",
+                 {devices_.begin(), devices_.end()},
+                 {},
+                 counters_};
+  for (const auto& [qp, device] : qps_) {
+    taken.qps.push_back({device, qp->number(), qp->setup().type, qp->attributes(),
+                         qp->sends().size(), qp->receives().size(), qp->totals()});
+  }
+  std::ranges::sort(taken.qps, {}, &Snapshot::Qp::number);
+  if (running_) running_->wire.count_captured(taken.counters);
+  return taken;
+}
+
 void Nic::on_exit() {
   // A signal handler may call `exit` while its own thread holds the lock.
   if (!worker_.mutex().try_lock_for(500ms)) return;
@@ -29,15 +75,17 @@ void Nic::on_exit() {
   worker_.flush();
   before_exit();
   worker_.flush();
-  // A packet that `--fault` delays counts as on the wire, so it must outlive its sender.
-  const Duration delay = settings_.fault ? settings_.fault->delay : Duration();
-  if (running_) running_->backend->drain(Clock::now() + 5ms + delay);
-  const Counters counters = counters_;
+  if (running_) {
+    // A packet that `--fault` delays counts as on the wire, so it must outlive its sender.
+    const Duration delay = settings_.fault ? settings_.fault->delay : Duration();
+    running_->backend->drain(Clock::now() + 5ms + delay);
+    running_->wire.finish();
+  }
+  const Snapshot last = snapshot();
   lock.unlock();
   worker_.stop();
-  if (!settings_.stats_file.empty()) {
-    write_stats_file(expand_process_id(settings_.stats_file), counters);
-  }
+  if (!settings_.stats_file.empty())
+    write_stats_file(expand_process_id(settings_.stats_file), last);
 }
 
 }  // namespace softrnic::provider

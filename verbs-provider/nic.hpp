@@ -1,20 +1,27 @@
 // The RNIC of one process: the worker, link, engine and keys that all its devices share.
 #pragma once
 
-#include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <set>
+#include <string>
 
+#include "stack/base/counters.hpp"
 #include "stack/progress/worker.hpp"
-#include "stack/rdma/memory.hpp"
-#include "verbs-provider/backend.hpp"
+#include "stack/rdma/queue_pair.hpp"
 
 namespace softrnic::provider {
 
+struct Settings;
+struct Snapshot;
+
 class Nic {
  public:
-  Nic(Settings settings, std::filesystem::path library_directory);
+  /// It is never destroyed, and nor are the `settings`.
+  Nic(const Settings& settings, std::string library_directory);
+  ~Nic();
 
   /// Whether this is a forked child's copy of its parent's RNIC, which has no thread and no link.
   bool inherited() const { return generation_ != fork_generation(); }
@@ -26,9 +33,14 @@ class Nic {
   rdma::KeyTable& keys() { return keys_; }
   /// Opens the link at the first call, so that a program that only queries needs no UDP port.
   rdma::Transport& transport();
-  std::optional<net::MacAddress> mac() const {
-    return running_ ? running_->wire.mac() : std::nullopt;
-  }
+  std::optional<net::MacAddress> mac() const;
+
+  // For the statistics and the flight recorder.
+
+  void on_opened(const char* device) { devices_.emplace(device); }
+  void on_qp_created(rdma::QueuePair& qp, const char* device);
+  void on_qp_destroyed(rdma::QueuePair& qp) { qps_.erase(&qp); }
+  void on_qp_failure();
 
   /// Ends the connections that rdma_cm has made.
   std::function<void()> before_exit = [] {};
@@ -36,18 +48,17 @@ class Nic {
   void on_exit();
 
  private:
-  struct Running {
-    Running(const Settings& settings, const std::filesystem::path& directory, Counters& counters)
-        : wire(settings, directory, counters), backend(open_backend(settings, wire, counters)) {}
+  struct Running;
 
-    Wire wire;
-    std::unique_ptr<Backend> backend;
-  };
+  Snapshot snapshot();
 
-  Settings settings_;
-  std::filesystem::path library_directory_;
+  const Settings& settings_;
+  std::string library_directory_;
   uint32_t generation_ = fork_generation();
   Counters counters_;
+  std::set<std::string> devices_;
+  /// With their devices' names.
+  std::map<rdma::QueuePair*, const char*> qps_;
   rdma::KeyTable keys_{secure_random};
   std::unique_ptr<Running> running_;
   progress::Worker worker_;

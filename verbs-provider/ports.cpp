@@ -31,9 +31,6 @@ std::vector<net::IpAddress> lay_out_gids(std::vector<net::IpAddress> addresses) 
   return gids;
 }
 
-constexpr rdma::Capabilities kRoce{"roce", true};
-constexpr rdma::Capabilities kIwarp{"iwarp", false};
-
 rdma::Port port_of(const link::Interface& interface, const Settings& settings) {
   return {.interface = interface.name,
           .interface_index = interface.index,
@@ -42,10 +39,15 @@ rdma::Port port_of(const link::Interface& interface, const Settings& settings) {
           .ethernet_mtu = interface.mtu,
           .active_mtu = roce::path_mtu_for(interface.mtu),
           .gids = lay_out_gids(interface.addresses),
-          .capabilities = settings.transport == TransportKind::kRoce ? kRoce : kIwarp};
+          .capabilities = capabilities_of(settings)};
 }
 
 }  // namespace
+
+rdma::Capabilities capabilities_of(const Settings& settings) {
+  if (settings.transport == TransportKind::kRoce) return {"roce", true};
+  return {"iwarp", false};
+}
 
 std::vector<rdma::Port> list_ports(const Settings& settings) {
   if (settings.dpdk) return {dpdk_port(settings, settings.dpdk->mac().value_or(net::MacAddress{}))};

@@ -11,6 +11,8 @@
 
 namespace softrnic::provider {
 
+rdma::Capabilities capabilities_of(const Settings& settings);
+
 /// One for each device, with loopback last. Throws if `--netdev` names no interface.
 std::vector<rdma::Port> list_ports(const Settings& settings);
 

@@ -21,6 +21,21 @@ T number(const std::string& value, T least, T most) {
   refuse(EINVAL, "'{}' is not a number from {} to {}", value, least, most);
 }
 
+/// Such as 100M, 100 MB or 100MiB, which are all the same.
+uint64_t size(const std::string& value) {
+  const std::string text = to_lower(value);
+  const size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  const std::string unit = boost::trim_copy(text.substr(digits));
+  const auto count = parse_number<uint64_t>(text.substr(0, digits), 1, UINT32_MAX);
+  unsigned shift = 0;
+  for (const std::string prefix : {"", "k", "m", "g"}) {
+    if (count && (unit == prefix || unit == prefix + "b" || unit == prefix + "ib"))
+      return *count << shift;
+    shift += 10;
+  }
+  refuse(EINVAL, "'{}' is not a size; give a whole number of bytes, or of K, M or G", value);
+}
+
 bool on_or_off(const std::string& value) {
   const std::string word = to_lower(value);
   if (word == "on" || word == "yes" || word == "true" || word == "1") return true;
@@ -122,6 +137,20 @@ constexpr auto kOptions = std::to_array<Option>({
      [](Settings& settings, Value value) { settings.iwarp.strict = on_or_off(value); }},
     {"capture", "FILE", "Write a pcap; %p is the process ID", 0,
      [](Settings& settings, Value value) { settings.capture = value; }},
+    {"capture-snap", "BYTES", "Keep only this much of each captured frame", 0,
+     [](Settings& settings, Value value) {
+       settings.capture_options.snap_length =
+           number(value, 64U, link::CaptureOptions::kWholeFrames);
+     }},
+    {"capture-rotate", "SIZE", "Begin another capture file at this size, such as 100M", 0,
+     [](Settings& settings, Value value) { settings.capture_options.rotate_size = size(value); }},
+    {"capture-keep", "N", "Keep only the latest N of those files", 0,
+     [](Settings& settings, Value value) {
+       settings.capture_options.kept_files = number(value, 1U, 1'000'000U);
+     }},
+    {"flight-recorder", "FILE",
+     "Write the last packets' headers as a pcap when a QP fails; %p is the process ID", 0,
+     [](Settings& settings, Value value) { settings.flight_recorder = value; }},
     {"stats-file", "FILE", "Write the counters as JSON at exit; %p is the process ID", 0,
      [](Settings& settings, Value value) { settings.stats_file = value; }},
     {"fault", "SPEC",
@@ -178,6 +207,9 @@ Settings Settings::from_environment() {
     }
   }
   settle_link(settings);
+  if (settings.capture_options.kept_files != 0 && settings.capture_options.rotate_size == 0) {
+    refuse(EINVAL, "--capture-keep needs --capture-rotate");
+  }
   return settings;
 }
 

@@ -10,6 +10,7 @@
 #include "ddp/options.hpp"
 #include "rocev2/packet.hpp"
 #include "stack/base/log.hpp"
+#include "stack/link/capture_options.hpp"
 #include "stack/link/dpdk/port_spec.hpp"
 #include "stack/link/fault_spec.hpp"
 #include "stack/net/address.hpp"
@@ -32,9 +33,11 @@ struct Settings {
   std::vector<std::string> eal_arguments;
   std::optional<unsigned> poll_core;
   uint16_t udp_port = roce::kUdpPort;
-  /// In both paths, `%p` stands for the process ID.
+  /// In these paths, `%p` stands for the process ID.
   std::string capture;
+  std::string flight_recorder;
   std::string stats_file;
+  link::CaptureOptions capture_options;
   std::optional<link::FaultSpec> fault;
   LogLevel log_level = LogLevel::kWarn;
 

@@ -46,7 +46,28 @@ link::TcpLink::AddressFilter device_addresses(const Settings& settings) {
 
 Wire::Wire(const Settings& settings, std::filesystem::path library_directory, Counters& counters)
     : settings_(settings), library_directory_(std::move(library_directory)), counters_(counters) {
-  if (!settings.capture.empty()) capture_.emplace(expand_process_id(settings.capture));
+  if (!settings.capture.empty()) {
+    sink_ = &capture_.emplace(expand_process_id(settings.capture), settings.capture_options);
+  }
+  if (!settings.flight_recorder.empty()) {
+    sink_ = &recorder_.emplace(expand_process_id(settings.flight_recorder), sink_);
+  }
+}
+
+void Wire::on_qp_failure() {
+  if (recorder_) recorder_->trigger();
+}
+
+void Wire::finish() {
+  if (sink_ != nullptr) sink_->flush();
+  if (recorder_) recorder_->finish();
+  if (capture_) capture_->spooler().finish();
+}
+
+void Wire::count_captured(Counters& counters) {
+  if (!capture_) return;
+  counters.add(Counter::kCapturedPackets, capture_->spooler().written());
+  counters.add(Counter::kUncapturedPackets, capture_->spooler().lost());
 }
 
 std::unique_ptr<link::Link> Wire::open_datagrams() {
@@ -70,7 +91,7 @@ std::unique_ptr<link::StreamLink> Wire::open_streams() {
   }
   std::unique_ptr<link::StreamLink> link =
       std::make_unique<link::TcpLink>(device_addresses(settings_));
-  if (capture_) link = std::make_unique<link::CaptureStreamLink>(std::move(link), *capture_);
+  if (sink_ != nullptr) link = std::make_unique<link::CaptureStreamLink>(std::move(link), *sink_);
   if (!settings_.fault) return link;
   return std::make_unique<link::FaultStreamLink>(std::move(link), *settings_.fault, counters_);
 }
@@ -88,8 +109,8 @@ std::unique_ptr<link::Link> Wire::open_udp() {
   }
   log(LogLevel::kInfo, "using slot {} of UDP port {}", slot.number, slot.udp_port);
   auto link = std::make_unique<link::UdpLink>(slot, counters_);
-  if (!capture_) return link;
-  return std::make_unique<link::CaptureLink>(std::move(link), *capture_);
+  if (sink_ == nullptr) return link;
+  return std::make_unique<link::CaptureLink>(std::move(link), *sink_);
 }
 
 std::unique_ptr<link::FramePort> Wire::open_dpdk(const link::DpdkPortSpec& spec) try {
@@ -98,8 +119,8 @@ std::unique_ptr<link::FramePort> Wire::open_dpdk(const link::DpdkPortSpec& spec)
   std::unique_ptr<link::FramePort> port(load_dpdk_module(library_directory_)(
       {spec, settings_.mtu, settings_.eal_arguments, settings_.log_level}, counters_, mac));
   mac_ = mac;
-  if (!capture_) return port;
-  return std::make_unique<link::CapturePort>(std::move(port), *capture_);
+  if (sink_ == nullptr) return port;
+  return std::make_unique<link::CapturePort>(std::move(port), *sink_);
 } catch (const Error& error) {
   refuse(error.code(), "--dpdk {}: {}", spec.name, error.what());
 }

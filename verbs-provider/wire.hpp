@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "stack/base/counters.hpp"
-#include "stack/link/capture_file.hpp"
+#include "stack/link/flight_recorder.hpp"
 #include "stack/link/ip_host.hpp"
 #include "stack/link/link.hpp"
 #include "stack/link/stream_link.hpp"
@@ -15,7 +15,7 @@
 
 namespace softrnic::provider {
 
-/// A capture lies under the faults, so it shows what was on the wire.
+/// A capture lies under the faults, so it shows what they did.
 class Wire {
  public:
   Wire(const Settings& settings, std::filesystem::path library_directory, Counters& counters);
@@ -24,6 +24,12 @@ class Wire {
 
   std::unique_ptr<link::Link> open_datagrams();
   std::unique_ptr<link::StreamLink> open_streams();
+
+  void on_qp_failure();
+  /// Waits for the captures to be written.
+  void finish();
+  /// Adds what the capture has written and lost.
+  void count_captured(Counters& counters);
 
   /// Where other processes share the addresses.
   roce::cm::Registry* registry() { return membership_ ? &membership_->registry() : nullptr; }
@@ -39,6 +45,9 @@ class Wire {
   std::filesystem::path library_directory_;
   Counters& counters_;
   std::optional<link::CaptureFile> capture_;
+  std::optional<link::FlightRecorder> recorder_;
+  /// The first of those two, if there is either.
+  link::FrameSink* sink_ = nullptr;
   std::optional<broker::Membership> membership_;
   std::optional<net::MacAddress> mac_;
 };

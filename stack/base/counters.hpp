@@ -30,6 +30,10 @@ enum class Counter : uint8_t {
   kConnectionsEstablished,
   kTerminatesSent,
   kTerminatesReceived,
+  kQpsCreated,
+  kQpFailures,
+  kCapturedPackets,
+  kUncapturedPackets,
 };
 
 inline constexpr auto kCounterNames = std::to_array<std::string_view>({
@@ -54,8 +58,12 @@ inline constexpr auto kCounterNames = std::to_array<std::string_view>({
     "connections_established",
     "terminates_sent",
     "terminates_received",
+    "qps_created",
+    "qp_failures",
+    "captured_packets",
+    "uncaptured_packets",
 });
-static_assert(kCounterNames.size() == size_t(Counter::kTerminatesReceived) + 1);
+static_assert(kCounterNames.size() == size_t(Counter::kUncapturedPackets) + 1);
 
 /// Why a packet was discarded.
 enum class Drop : uint8_t {

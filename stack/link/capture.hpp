@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "stack/link/capture_file.hpp"
 #include "stack/link/frame_port.hpp"
+#include "stack/link/frame_sink.hpp"
 #include "stack/link/link.hpp"
 
 namespace softrnic::link {
@@ -13,7 +13,7 @@ namespace softrnic::link {
 /// For a link that never sees frames: it rebuilds their headers, with made-up MAC addresses.
 class CaptureLink final : public Link {
  public:
-  CaptureLink(std::unique_ptr<Link> inner, CaptureFile& file)
+  CaptureLink(std::unique_ptr<Link> inner, FrameSink& file)
       : inner_(std::move(inner)), file_(file) {}
 
   net::LinkProperties properties() const override { return inner_->properties(); }
@@ -22,6 +22,7 @@ class CaptureLink final : public Link {
 
   std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override;
   void commit() override;
+  void lose() override { record(reserved_); }
   void flush(Time now) override;
   size_t receive(net::DatagramReceiver& receiver, Time now) override;
 
@@ -29,14 +30,14 @@ class CaptureLink final : public Link {
   void record(const net::Datagram& datagram);
 
   std::unique_ptr<Link> inner_;
-  CaptureFile& file_;
+  FrameSink& file_;
   net::Datagram reserved_;
   std::vector<uint8_t> frame_;
 };
 
 class CapturePort final : public FramePort {
  public:
-  CapturePort(std::unique_ptr<FramePort> inner, CaptureFile& file)
+  CapturePort(std::unique_ptr<FramePort> inner, FrameSink& file)
       : inner_(std::move(inner)), file_(file) {}
 
   size_t capacity() const override { return inner_->capacity(); }
@@ -44,11 +45,12 @@ class CapturePort final : public FramePort {
 
   std::span<const Bytes> receive(Time now) override;
   void commit() override;
+  void lose() override { file_.write(reserved_); }
   bool flush() override;
 
  private:
   std::unique_ptr<FramePort> inner_;
-  CaptureFile& file_;
+  FrameSink& file_;
   MutableBytes reserved_;
 };
 

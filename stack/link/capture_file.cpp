@@ -1,62 +1,62 @@
 #include "stack/link/capture_file.hpp"
 
-#include <fcntl.h>
 #include <pcap/pcap.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include <cstdio>
 #include <utility>
-
-#include "stack/base/error.hpp"
-#include "stack/base/log.hpp"
-#include "stack/base/time.hpp"
 
 namespace softrnic::link {
 namespace {
 
-constexpr int kSnapLength = 262144;
+constexpr size_t kRecordHeaderSize = 16;
 
-FILE* open_private(const std::string& path) {
-  const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  FILE* const file = fd < 0 ? nullptr : fdopen(fd, "w");
-  if (file == nullptr) {
-    const int code = errno;
-    if (fd >= 0) close(fd);
-    refuse(code, "--capture: cannot write {}: {}", path, describe_errno(code));
-  }
-  struct stat status {};
-  if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode)) fchmod(fd, S_IRUSR | S_IWUSR);
-  return file;
+/// Without a buffer, so that a forked child has nothing of it to flush.
+FILE* stream_into(std::vector<uint8_t>& bytes) {
+  const auto append = [](void* target, const char* data, size_t size) {
+    auto& all = *static_cast<std::vector<uint8_t>*>(target);
+    const auto* const first = reinterpret_cast<const uint8_t*>(data);
+    all.insert(all.end(), first, first + size);
+    return ssize_t(size);
+  };
+  FILE* const stream = fopencookie(&bytes, "w", {.write = append});
+  if (stream == nullptr) throw std::bad_alloc();
+  setvbuf(stream, nullptr, _IONBF, 0);
+  return stream;
 }
 
 }  // namespace
 
-CaptureFile::CaptureFile(std::string path, WallClock clock)
-    : path_(std::move(path)), clock_(std::move(clock)), dumper_(nullptr, pcap_dump_close) {
+CaptureFile::CaptureFile(std::string path, const CaptureOptions& options)
+    : options_(options), dumper_(nullptr, pcap_dump_close) {
   const std::unique_ptr<pcap_t, void (*)(pcap_t*)> format(
-      pcap_open_dead_with_tstamp_precision(DLT_EN10MB, kSnapLength, PCAP_TSTAMP_PRECISION_NANO),
+      pcap_open_dead_with_tstamp_precision(DLT_EN10MB, int(options.snap_length),
+                                           PCAP_TSTAMP_PRECISION_NANO),
       pcap_close);
-  if (!format) throw std::bad_alloc();
-  dumper_.reset(pcap_dump_fopen(format.get(), open_private(path_)));
-  if (!dumper_) refuse(EIO, "--capture: cannot write {}: {}", path_, pcap_geterr(format.get()));
-  flush();
+  if (format) dumper_.reset(pcap_dump_fopen(format.get(), stream_into(batch_.bytes)));
+  if (!dumper_) throw std::bad_alloc();
+  file_size_ = header_size_ = batch_.bytes.size();
+  spooler_ = std::make_unique<Spooler>(std::move(path), std::exchange(batch_.bytes, {}),
+                                       options.kept_files);
+  if (!spooler_->is_regular()) options_.rotate_size = 0;
 }
 
-void CaptureFile::write(Bytes frame) {
-  if (!dumper_) return;
-  const std::chrono::nanoseconds time = clock_();
-  const auto size = uint32_t(frame.size());
-  const pcap_pkthdr header{{time / 1s, time % 1s / 1ns}, size, size};
-  pcap_dump(reinterpret_cast<u_char*>(dumper_.get()), &header, frame.data());
-  unflushed_ = true;
+void CaptureFile::write(Bytes front, size_t length, WallTime time) {
+  const auto size = uint32_t(std::min<size_t>(front.size(), options_.snap_length));
+  const bool full = options_.rotate_size != 0 && file_size_ != header_size_ &&
+                    file_size_ + kRecordHeaderSize + size > options_.rotate_size;
+  if (full) {
+    flush();
+    batch_.rotates = true;
+    file_size_ = header_size_;
+  }
+  const pcap_pkthdr header{{time / 1s, time % 1s / 1ns}, size, uint32_t(length)};
+  pcap_dump(reinterpret_cast<u_char*>(dumper_.get()), &header, front.data());
+  ++batch_.records;
+  file_size_ += kRecordHeaderSize + size;
 }
 
 void CaptureFile::flush() {
-  if (!std::exchange(unflushed_, false)) return;
-  if (pcap_dump_flush(dumper_.get()) == 0 && ferror(pcap_dump_file(dumper_.get())) == 0) return;
-  log(LogLevel::kError, "--capture: cannot write {}: {}; traffic goes on without it", path_,
-      describe_errno(errno));
-  dumper_.reset();
+  if (batch_.records != 0) spooler_->add(std::exchange(batch_, {}));
 }
 
 }  // namespace softrnic::link

@@ -1,36 +1,41 @@
 // A pcap file of Ethernet frames, with nanosecond times.
 #pragma once
 
-#include <chrono>
-#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
-#include "stack/base/bytes.hpp"
+#include "stack/link/capture_options.hpp"
+#include "stack/link/frame_sink.hpp"
+#include "stack/link/spooler.hpp"
 
 struct pcap_dumper;
 
 namespace softrnic::link {
 
-class CaptureFile {
+class CaptureFile final : public FrameSink {
  public:
-  /// The time since 1970. A simulation gives its own.
-  using WallClock = std::function<std::chrono::nanoseconds()>;
+  /// Throws if it cannot write there.
+  explicit CaptureFile(std::string path, const CaptureOptions& options = {});
+  CaptureFile(const CaptureFile&) = delete;
+  CaptureFile& operator=(const CaptureFile&) = delete;
+  ~CaptureFile() override { flush(); }
 
-  /// Only the user can read the file, since it holds payloads.
-  explicit CaptureFile(
-      std::string path,
-      WallClock clock = [] { return std::chrono::system_clock::now().time_since_epoch(); });
+  void write(Bytes frame) override { write(frame, frame.size(), wall_time()); }
+  /// `front` is what is left of a frame of `length` bytes.
+  void write(Bytes front, size_t length, WallTime time);
+  void flush() override;
 
-  void write(Bytes frame);
-  /// Hands everything to the kernel, where it survives a crash. A failure ends the capture.
-  void flush();
+  Spooler& spooler() { return *spooler_; }
 
  private:
-  std::string path_;
-  WallClock clock_;
+  CaptureOptions options_;
+  /// libpcap writes into this, and never to the file.
+  Spooler::Batch batch_;
   std::unique_ptr<pcap_dumper, void (*)(pcap_dumper*)> dumper_;
-  bool unflushed_ = true;
+  size_t header_size_ = 0;
+  uint64_t file_size_ = 0;
+  std::unique_ptr<Spooler> spooler_;
 };
 
 }  // namespace softrnic::link

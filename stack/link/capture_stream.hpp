@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "stack/link/capture_file.hpp"
+#include "stack/link/frame_sink.hpp"
 #include "stack/link/stream_wrapper.hpp"
 
 namespace softrnic::link {
@@ -12,7 +12,7 @@ namespace softrnic::link {
 /// kernel's own segments and retransmissions do not show.
 class CaptureStreamLink final : public WrappingStreamLink {
  public:
-  CaptureStreamLink(std::unique_ptr<StreamLink> inner, CaptureFile& file)
+  CaptureStreamLink(std::unique_ptr<StreamLink> inner, FrameSink& file)
       : WrappingStreamLink(std::move(inner)), file_(file) {}
 
   void flush(Time now) override;
@@ -21,7 +21,7 @@ class CaptureStreamLink final : public WrappingStreamLink {
  private:
   class CaptureStream;
 
-  CaptureFile& file_;
+  FrameSink& file_;
   std::vector<uint8_t> frame_;
 };
 

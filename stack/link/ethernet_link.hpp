@@ -14,6 +14,7 @@ class EthernetLink final : public Link, private IpReceiver {
   net::LinkProperties properties() const override;
   std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override;
   void commit() override { host_.commit(); }
+  void lose() override { host_.lose(); }
   void flush(Time now) override { host_.flush(*this, now); }
   size_t receive(net::DatagramReceiver& receiver, Time now) override;
   Time next_deadline() const override { return host_.next_deadline(); }

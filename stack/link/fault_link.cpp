@@ -29,7 +29,9 @@ std::optional<net::Outgoing> FaultLink::reserve(const net::Flow& flow, size_t si
 void FaultLink::commit() {
   const FaultDice::Fate fate = dice_.settle(reserved_);
   if (!fate.diverted) return inner_->commit();
-  for (int copy = 0; copy < fate.copies; ++copy) held_.emplace(now_ + fate.delay, diverted_);
+  diverted_.lost = fate.copies == 0;
+  for (int copy = 0; copy < std::max(fate.copies, 1); ++copy)
+    held_.emplace(now_ + fate.delay, diverted_);
 }
 
 void FaultLink::flush(Time now) {
@@ -49,7 +51,7 @@ bool FaultLink::send_due(Time now) {
     const auto room = inner_->reserve(packet.flow, packet.payload.size(), now);
     if (!room) return false;
     Writer(room->payload).bytes(packet.payload);
-    inner_->commit();
+    packet.lost ? inner_->lose() : inner_->commit();
   }
   return true;
 }

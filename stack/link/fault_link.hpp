@@ -30,6 +30,7 @@ class FaultLink final : public Link {
   struct Held {
     net::Flow flow;
     std::vector<uint8_t> payload;
+    bool lost = false;
   };
 
   bool send_due(Time now);

@@ -27,8 +27,8 @@ FaultPort::FaultPort(std::unique_ptr<FramePort> inner, const FaultSpec& spec, Co
 MutableBytes FaultPort::reserve(size_t size) {
   if (!dice_.fate().diverted) return reserved_ = inner_->reserve(size);
   if (committed_.size() + held_.size() >= FaultDice::kMaxHeldPackets) return {};
-  diverted_.resize(size);
-  return reserved_ = diverted_;
+  diverted_.bytes.resize(size);
+  return reserved_ = diverted_.bytes;
 }
 
 void FaultPort::commit() {
@@ -36,7 +36,9 @@ void FaultPort::commit() {
   const FaultDice::Fate fate = dice_.settle(exposed);
   if (fate.corrupt && exposed.empty()) return;
   if (!fate.diverted) return inner_->commit();
-  for (int copy = 0; copy < fate.copies; ++copy) committed_.emplace_back(fate.delay, diverted_);
+  diverted_.lost = fate.copies == 0;
+  for (int copy = 0; copy < std::max(fate.copies, 1); ++copy)
+    committed_.emplace_back(fate.delay, diverted_);
 }
 
 Time FaultPort::on_time(Time now) {
@@ -44,10 +46,10 @@ Time FaultPort::on_time(Time now) {
   committed_.clear();
   for (; !held_.empty() && held_.begin()->first <= now; held_.erase(held_.begin())) {
     const Frame& frame = held_.begin()->second;
-    const MutableBytes room = inner_->reserve(frame.size());
+    const MutableBytes room = inner_->reserve(frame.bytes.size());
     if (room.empty()) return now + kRetryPause;
-    Writer(room).bytes(frame);
-    inner_->commit();
+    Writer(room).bytes(frame.bytes);
+    frame.lost ? inner_->lose() : inner_->commit();
   }
   return std::min(inner_->on_time(now), held_.empty() ? kNever : held_.begin()->first);
 }

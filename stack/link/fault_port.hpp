@@ -23,7 +23,10 @@ class FaultPort final : public FramePort {
   Time on_time(Time now) override;
 
  private:
-  using Frame = std::vector<uint8_t>;
+  struct Frame {
+    std::vector<uint8_t> bytes;
+    bool lost = false;
+  };
 
   std::unique_ptr<FramePort> inner_;
   FaultDice dice_;

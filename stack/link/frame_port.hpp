@@ -21,6 +21,8 @@ class FramePort {
   /// Empty when the port pushes back. A reservation that is not committed lapses with the next.
   virtual MutableBytes reserve(size_t size) = 0;
   virtual void commit() = 0;
+  /// Gives up the reserved frame, which a capture still shows as sent.
+  virtual void lose() {}
   /// Returns false if committed frames are still waiting for room.
   virtual bool flush() = 0;
 

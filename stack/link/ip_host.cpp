@@ -118,6 +118,10 @@ void IpHost::commit() {
   port_->commit();
 }
 
+void IpHost::lose() {
+  if (route_ != Route::kLoopback && route_ != Route::kUnresolved) port_->lose();
+}
+
 void IpHost::flush(IpReceiver& receiver, Time now) {
   for (const Frame& frame : neighbours_.run_timers(now)) {
     net::DeliveryError error{EHOSTUNREACH};

@@ -51,6 +51,8 @@ class IpHost final : public net::IpLayer {
   MutableBytes reserve(const net::Flow& flow, net::Protocol protocol, size_t size,
                        Time now) override;
   void commit() override;
+  /// As in `FramePort`.
+  void lose();
 
   /// Hands over one burst of what has arrived, and returns its size.
   size_t receive(IpReceiver& receiver, Time now);

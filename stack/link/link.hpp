@@ -11,6 +11,8 @@ class Link : public net::DatagramSender {
 
   /// Hands over one burst of what has arrived, and returns its size.
   virtual size_t receive(net::DatagramReceiver& receiver, Time now) = 0;
+  /// Gives up the reserved datagram, which a capture still shows as sent.
+  virtual void lose() {}
   /// Sends what has been committed, and runs the link's own timers. The first datagram after a
   /// flush has IPv4 ID 0.
   virtual void flush(Time now) = 0;

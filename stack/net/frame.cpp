@@ -5,7 +5,6 @@ namespace {
 
 constexpr uint8_t kIpv4WithoutOptions = 0x45;
 constexpr uint16_t kFragmentBits = 0x3fff;
-constexpr size_t kIpv4ChecksumOffset = 10;
 constexpr size_t kVlanTagSize = 4;
 
 std::optional<Drop> parse_ipv4(Bytes packet, Datagram& datagram, Protocol& protocol) {

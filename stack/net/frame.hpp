@@ -16,6 +16,7 @@ enum class Protocol : uint8_t { kIcmp = 1, kIgmp = 2, kTcp = 6, kUdp = 17, kIcmp
 
 inline constexpr size_t kEthernetHeaderSize = 14;
 inline constexpr size_t kIpv4HeaderSize = 20;
+inline constexpr size_t kIpv4ChecksumOffset = 10;
 inline constexpr size_t kIpv6HeaderSize = 40;
 inline constexpr size_t kUdpHeaderSize = 8;
 

@@ -12,7 +12,7 @@ constexpr std::array<uint8_t, 3> kIgmpTypes{0x11, 0x16, 0x17};
 constexpr std::array<uint8_t, 3> kMldTypes{130, 131, 132};
 constexpr size_t kIgmpSize = 8;
 constexpr size_t kMldSize = 24;
-constexpr size_t kChecksumOffset = 2;
+constexpr size_t kGroupChecksumOffset = 2;
 constexpr Duration kIgmpTimeUnit = 100ms;
 /// An IGMPv1 query names no delay, and means this one (RFC 2236 section 4).
 constexpr Duration kIgmpV1Delay = 10s;
@@ -21,7 +21,6 @@ constexpr Duration kIgmpV1Delay = 10s;
 constexpr std::array<uint8_t, 4> kAlertOption{0x94, 4, 0, 0};
 constexpr std::array<uint8_t, 8> kAlertHeader{uint8_t(Protocol::kIcmpv6), 0, 5, 2, 0, 0, 1, 0};
 constexpr Protocol kHopByHop{0};
-constexpr size_t kIpv4ChecksumOffset = 10;
 
 IpAddress link_group(const IpAddress& like, uint8_t number) {
   if (like.is_v4()) return IpAddress(std::array<uint8_t, 4>{224, 0, 0, number});
@@ -93,7 +92,7 @@ void write_igmp(Writer& out, const Datagram& datagram, const GroupMessage& messa
   out.u8(kIgmpTypes[size_t(message.kind)]);
   out.zeros(3);
   out.bytes(message.group.on_wire());
-  Writer(body.subspan(kChecksumOffset)).u16(internet_checksum(body));
+  Writer(body.subspan(kGroupChecksumOffset)).u16(internet_checksum(body));
 }
 
 void write_mld(Writer& out, const Datagram& datagram, const GroupMessage& message) {
@@ -103,7 +102,7 @@ void write_mld(Writer& out, const Datagram& datagram, const GroupMessage& messag
   out.u8(kMldTypes[size_t(message.kind)]);
   out.zeros(7);
   out.bytes(message.group.gid());
-  Writer(body.subspan(kChecksumOffset))
+  Writer(body.subspan(kGroupChecksumOffset))
       .u16(transport_checksum(datagram.flow, Protocol::kIcmpv6, body));
 }
 

@@ -131,6 +131,8 @@ AccessFault QueuePair::scatter(uint64_t offset, Bytes from) const {
 
 void QueuePair::complete_send(ibv_wc_status status) {
   const SendWqe& wqe = sends_.front();
+  ++(status == IBV_WC_SUCCESS ? totals_.sends : totals_.errors);
+  if (status == IBV_WC_SUCCESS) totals_.send_bytes += wqe.length;
   if (status != IBV_WC_SUCCESS || setup_.signal_all || (wqe.flags & IBV_SEND_SIGNALED) != 0) {
     ibv_wc completion{};
     completion.wr_id = wqe.id;
@@ -144,6 +146,8 @@ void QueuePair::complete_send(ibv_wc_status status) {
 }
 
 void QueuePair::complete_receive(const Arrival& arrival, ibv_wc_status status) {
+  ++(status == IBV_WC_SUCCESS ? totals_.receives : totals_.errors);
+  totals_.receive_bytes += arrival.length;
   ibv_wc completion{};
   completion.wr_id = receives_.front().id;
   completion.status = status;
@@ -171,6 +175,7 @@ void QueuePair::fail(std::string_view reason) {
   log(LogLevel::kWarn, "QP {:#x} failed: {}", number_, reason);
   attributes_.qp_state = IBV_QPS_ERR;
   attributes_.sq_draining = 0;
+  setup_.on_failure();
 }
 
 void QueuePair::fail_send(ibv_wc_status status, std::string_view reason) {

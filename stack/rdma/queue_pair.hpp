@@ -43,6 +43,17 @@ class QueuePair {
     ibv_qp_cap capacity;
     bool signal_all;
     std::function<void(ibv_event_type)> on_event;
+    std::function<void()> on_failure = [] {};
+  };
+
+  /// Of the work requests that have completed, signalled or not.
+  struct Totals {
+    uint64_t sends = 0;
+    uint64_t send_bytes = 0;
+    uint64_t receives = 0;
+    uint64_t receive_bytes = 0;
+    /// Flushed ones too.
+    uint64_t errors = 0;
   };
 
   QueuePair(Transport& transport, Setup setup);
@@ -55,6 +66,8 @@ class QueuePair {
   const ibv_qp_attr& attributes() const { return attributes_; }
   /// Its capacity is the one granted.
   const Setup& setup() const { return setup_; }
+
+  const Totals& totals() const { return totals_; }
 
   // For the program.
 
@@ -103,6 +116,7 @@ class QueuePair {
   std::unique_ptr<Endpoint> endpoint_;
   uint32_t number_;
   uint32_t opcodes_;
+  Totals totals_;
 };
 
 }  // namespace softrnic::rdma

@@ -1,12 +1,18 @@
-"""Our captures, as tshark reads them."""
+"""Our captures, as tshark and `softrnic check` read them."""
 
+import json
+import os
+import signal
 import subprocess
+from dataclasses import replace
 
 import pytest
-from harness.programs import run_pair
+from harness.hosts import wait_for
+from harness.programs import BUILD, cm_server, on_iwarp, run_pair, started
 
 TSHARK = ["tshark", "--disable-protocol", "rpcordma", "-o", "ip.check_checksum:true",
-          "-o", "udp.ignore_ipv6_zero_checksum:true"]
+          "-o", "udp.ignore_ipv6_zero_checksum:true", "-o", "tcp.try_heuristic_first:true",
+          "-o", "tcp.check_checksum:true", "--disable-protocol", "smb_direct"]
 
 
 def fields(capture, display_filter, *names):
@@ -14,6 +20,21 @@ def fields(capture, display_filter, *names):
     argv = [*TSHARK, "-r", capture, "-Y", display_filter, "-T", "fields", *arguments]
     output = subprocess.run(argv, check=True, capture_output=True, text=True).stdout
     return [line.split("\t") for line in output.splitlines()]
+
+
+def check(capture, status=0):
+    result = subprocess.run([BUILD / "bin/softrnic", "check", "--json", capture], text=True,
+                            capture_output=True)
+    assert result.returncode == status, result
+    return json.loads(result.stdout)
+
+
+def capturing(end, path, *options):
+    return end.with_options("--capture", str(path), *options)
+
+
+def packets_of(counted):
+    return counted["packets_sent"] + counted["packets_received"]
 
 
 @pytest.mark.parametrize("gid", ["0", "1"])
@@ -26,8 +47,7 @@ def test_tshark_decodes_every_packet(request, link, gid, verify, scratch, stats)
     assert capture.stat().st_mode & 0o777 == 0o600
 
     packets = fields(capture, "infiniband", "infiniband.bth.opcode")
-    counted = stats["client"]
-    assert len(packets) == counted["packets_sent"] + counted["packets_received"]
+    assert len(packets) == packets_of(stats["client"])
     assert {int(opcode) for opcode, in packets} == set(range(0x15))
     # tshark guesses at a protocol inside short SENDs, which are random bytes here.
     problems = fields(capture, "_ws.malformed || _ws.expert.severity >= error", "frame.protocols",
@@ -46,8 +66,154 @@ def test_rebuilt_headers_match_the_wire(two_hosts, veth, af_packet, verify, scra
     assert len({row[1] for row in ours}) > 8
 
 
-def test_a_full_disk_ends_the_capture_and_not_the_traffic(loopback, verify):
+@pytest.mark.parametrize("link, options", [
+    ("loopback", ""),
+    ("loopback", "--mpa-markers on --mpa-rtr read --fault split=20%"),
+    ("veth", "--mpa-revision 1 --mpa-crc off"),
+    ("memif", ""),
+    ("memif", "--fault drop=2%,reorder=2%"),
+])
+def test_iwarp_checks_clean(request, link, options, verify, scratch, stats):
+    ends = on_iwarp(request.getfixturevalue(link))
+    server, client = (capturing(stats.on(end, name), scratch / name, *options.split())
+                      for end, name in zip(ends, ("server", "client")))
+    run_pair(server, client, [verify, "-R", server.rdma_address, "-n", "6", "-s", "20000"])
+    for name in ("server", "client"):
+        found = check(scratch / name)
+        assert (found["violations"], found["events"]["capture_gaps"]) == ([], 0)
+        assert found["iwarp_fpdus"] == packets_of(stats[name])
+
+
+@pytest.mark.parametrize("link", ["loopback", "memif"])
+def test_tshark_decodes_iwarp(request, link, scratch):
+    server, client = on_iwarp(request.getfixturevalue(link))
+    capture = scratch / "iwarp.pcap"
+    run_pair(server, capturing(client, capture), "ib_read_lat -R -F -n 5 -s 1000".split())
+    assert len(fields(capture, "iwarp_mpa.req || iwarp_mpa.rep", "frame.number")) == 4
+    opcodes = [code for row, in fields(capture, "iwarp_rdma", "iwarp_rdma.opcode")
+               for code in row.split(",")]
+    assert (opcodes.count("0x01"), opcodes.count("0x02")) == (5, 5)
+    assert fields(capture, "_ws.malformed || _ws.expert.severity >= error", "frame.number") == []
+    details = subprocess.check_output([*TSHARK, "-r", capture, "-V"], text=True)
+    assert (details.count("Good CRC32"), details.count("Bad CRC32")) == (len(opcodes), 0)
+
+
+def test_tshark_decodes_the_cm(loopback, scratch):
+    capture = scratch / "cm.pcap"
+    run_pair(loopback[0], capturing(loopback[1], capture), "ib_write_lat -R -F -n 5".split())
+    attributes = [row[0] for row in fields(capture, "infiniband.mad", "infiniband.mad.attributeid")]
+    assert {"0x0010", "0x0013", "0x0014", "0x0015"} <= set(attributes)
+    assert ["127.0.0.1"] in fields(capture, "infiniband.cm.req", "infiniband.cm.req.ip_cm.dip4")
+    assert check(capture)["violations"] == []
+
+
+@pytest.mark.parametrize("link", ["loopback", "memif"])
+def test_packets_that_a_fault_drops_are_in_the_senders_capture(request, link, verify, scratch, stats):
+    server, client = request.getfixturevalue(link)
+    client = capturing(stats.on(client, "client"), scratch / "c", "--fault", "drop=5%")
+    run_pair(server, client, [verify, "-n", "3"])
+    assert stats["client"]["injected_faults"] > 0
+    assert check(scratch / "c")["roce_packets"] == packets_of(stats["client"])
+
+
+def test_a_snap_length_keeps_the_front_and_the_real_length(loopback, verify, scratch):
+    client = capturing(loopback[1], scratch / "c", "--capture-snap", "96")
+    run_pair(loopback[0], client, [verify, "-n", "3"])
+    lengths = [[int(cell) for cell in row]
+               for row in fields(scratch / "c", "frame", "frame.len", "frame.cap_len")]
+    assert all(kept == min(length, 96) for length, kept in lengths)
+    assert max(lengths)[0] > 4096
+
+
+@pytest.mark.parametrize("keep", [None, 2])
+def test_rotation_splits_between_packets(loopback, verify, scratch, stats, keep):
+    options = ["--capture-rotate", "1 MiB", *(["--capture-keep", str(keep)] if keep else [])]
+    client = capturing(stats.on(loopback[1], "client"), scratch / "c.pcap", *options)
+    run_pair(loopback[0], client, [verify, "-n", "12"])
+    files = list(scratch.glob("c*.pcap"))
+    assert all(file.stat().st_size <= 2**20 and file.stat().st_mode & 0o777 == 0o600
+               for file in files)
+    frames = sum(check(file)["frames"] for file in files)
+    if keep:
+        assert len(files) == keep and not (scratch / "c.pcap").exists()
+    else:
+        assert len(files) > 2 and frames == packets_of(stats["client"])
+
+
+def test_two_processes_never_share_a_file(loopback, verify, scratch):
+    run_pair(*(capturing(end, scratch / "both.pcap") for end in loopback), [verify, "-n", "3"])
+    first, second = scratch.glob("both*.pcap")
+    assert check(first)["frames"] == check(second)["frames"] > 0
+
+
+@pytest.fixture
+def fifo(scratch):
+    os.mkfifo(scratch / "fifo")
+    (scratch / "fifo").chmod(0o666)
+    return scratch / "fifo"
+
+
+def test_a_fifo_is_a_live_stream(loopback, verify, fifo, stats):
+    with started([str(BUILD / "bin/softrnic"), "check", "--json", str(fifo)]) as reader:
+        run_pair(loopback[0], capturing(stats.on(loopback[1], "client"), fifo), [verify])
+        assert json.loads(reader.finish())["frames"] == packets_of(stats["client"])
+
+
+@pytest.mark.parametrize("reader", ["none", "stalled"])
+def test_a_fifo_that_is_not_read_does_not_stop_the_traffic(loopback, fifo, stats, reader):
+    stalled = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK) if reader == "stalled" else None
+    output = run_pair(loopback[0], capturing(stats.on(loopback[1], "client"), fifo),
+                      "ib_write_bw -F -x 1 -n 2000".split())
+    if stalled is not None:
+        os.close(stalled)
+    counted = stats["client"]
+    assert counted["uncaptured_packets"] + counted["captured_packets"] == packets_of(counted)
+    assert f"lacks {counted['uncaptured_packets']} of {packets_of(counted)} packets" in output
+
+
+def test_a_full_disk_is_reported_and_does_not_stop_the_traffic(loopback, verify, stats):
+    client = capturing(stats.on(loopback[1], "client"), "/dev/full")
+    output = run_pair(loopback[0], client, [verify, "-n", "3"])
+    assert "No space left on device" in output and "verified" in output
+    assert stats["client"]["uncaptured_packets"] == packets_of(stats["client"])
+
+
+def test_a_file_that_fills_up_ends_at_a_whole_packet(loopback, verify, scratch, stats):
+    client = capturing(stats.on(loopback[1], "client"), scratch / "c")
+    limited = replace(client, prefix=["prlimit", "--fsize=1000000", *client.prefix])
+    assert "File too large" in run_pair(loopback[0], limited, [verify, "-n", "12"])
+    found = check(scratch / "c")
+    assert found["frames"] == stats["client"]["captured_packets"] > 0
+    assert not [warning for warning in found["warnings"] if "cut off" in str(warning)]
+
+
+def test_the_file_of_a_killed_process_is_readable(loopback, scratch):
     server, client = loopback
-    output = run_pair(server, client.with_options("--capture", "/dev/full"), [verify, "-n", "3"])
-    assert "No space left on device" in output
-    assert "verified" in output
+    with cm_server(server, ["rping", "-s"]):
+        argv = capturing(client, scratch / "c").command("rping", "-c", "-a", "127.0.0.1")
+        with started(argv) as asking:
+            wait_for(lambda: (scratch / "c").exists() and (scratch / "c").stat().st_size > 100_000,
+                     "some traffic")
+            asking.popen.send_signal(signal.SIGKILL)
+            asking.popen.wait()
+    assert len(fields(scratch / "c", "infiniband", "frame.number")) > 100
+
+
+def test_the_flight_recorder_writes_only_when_a_qp_fails(loopback, verify, scratch):
+    server, client = on_iwarp(loopback)
+    server = server.with_options("--flight-recorder", str(scratch / "last.pcap"))
+    argv = [verify, "-R", "127.0.0.1", "-n", "3"]
+    run_pair(server, client, argv)
+    assert not (scratch / "last.pcap").exists()
+    with pytest.raises(RuntimeError, match="packets are in .*last.pcap"):
+        run_pair(server, client.with_options("--fault", "corrupt=5%"), argv)
+    assert fields(scratch / "last.pcap", "tcp.srcport && tcp.len == 28", "frame.number")
+    kept = fields(scratch / "last.pcap", "frame", "frame.cap_len")
+    assert max(int(size) for size, in kept) == 346
+
+
+def test_the_flight_recorder_ends_with_the_nak(loopback, prefix, scratch):
+    end = loopback[0].with_options("--flight-recorder", str(scratch / "last.pcap"))
+    with started(end.command(str(prefix / "bin/verbs_tests"), "--gtest_filter=*AccessErr*")) as test:
+        assert "PASSED  ] 1 test" in test.finish()
+    assert check(scratch / "last.pcap")["events"]["error_naks"] > 0

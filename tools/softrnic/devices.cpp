@@ -56,7 +56,7 @@ Problems sockets_problems(const provider::Settings& settings,
   Problems problems = interface_problems(ports);
   if (settings.transport != provider::TransportKind::kRoce) return problems;
   const uint16_t udp_port = settings.udp_port;
-  if (!broker::try_connect(udp_port) && link::udp_port_is_taken(udp_port)) {
+  if (!broker::try_connect(broker::broker_name(udp_port)) && link::udp_port_is_taken(udp_port)) {
     problems.push_back(broker::describe_taken_port(udp_port));
   }
   size_t buffer = 0;

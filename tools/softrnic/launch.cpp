@@ -41,6 +41,7 @@ Variables checked_environment() {
   const auto settings = provider::Settings::from_environment();
   provider::list_ports(settings);
   check_directory("--capture", settings.capture);
+  check_directory("--flight-recorder", settings.flight_recorder);
   check_directory("--stats-file", settings.stats_file);
 
   const std::string directory = library_directory();

@@ -8,6 +8,7 @@
 #include "tools/softrnic/check.hpp"
 #include "tools/softrnic/devices.hpp"
 #include "tools/softrnic/launch.hpp"
+#include "tools/softrnic/stats.hpp"
 #include "verbs-provider/settings.hpp"
 
 namespace softrnic::cli {
@@ -94,6 +95,11 @@ int run(int argc, char** argv) {
   CLI::App& devices = add_command(app, "devices", "List the devices, and what is wrong with them",
                                   "softrnic devices --json");
   devices.add_flag("--json", json, "Print JSON");
+  bool watch = false;
+  CLI::App& stats = *app.add_subcommand("stats", "Show the QPs and counters of running processes");
+  stats.add_flag("--json", json, "Print JSON");
+  stats.add_flag("--watch", watch, "Again every second, with rates; JSON takes one line each time");
+  stats.footer("Example:\n  softrnic stats --watch");
   CheckArguments check_arguments;
   const CLI::App& check = add_check(app, check_arguments);
 
@@ -109,6 +115,8 @@ int run(int argc, char** argv) {
     print_exports();
   } else if (devices) {
     print_devices(json);
+  } else if (stats) {
+    print_stats(json, watch);
   } else {
     fmt::print(stderr, "{}", app.help());
     return kBadUsage;

@@ -24,7 +24,10 @@ ibv_device** list_devices(int* count) {
 }
 
 ibv_context* open_device(ibv_device* device) {
-  auto* const opened = new Context(DeviceTable::instance().open(device));
+  Nic& nic = DeviceTable::instance().open(device);
+  const auto lock = nic.enter();
+  auto* const opened = new Context(nic);
+  nic.on_opened(device->name);
   opened->sz = sizeof(verbs_context);
   opened->query_port = query_port;
   ibv_context& context = opened->context;

@@ -40,6 +40,18 @@ struct Channel : ibv_comp_channel {
 };
 
 struct Qp : ibv_qp {
+  explicit Qp(Nic& owner) : ibv_qp{}, nic(owner) {}
+  Qp(const Qp&) = delete;
+  Qp& operator=(const Qp&) = delete;
+  ~Qp() { stop(); }
+
+  /// The rest must stay until the program has acknowledged its events.
+  void stop() {
+    if (pair) nic.on_qp_destroyed(*pair);
+    pair.reset();
+  }
+
+  Nic& nic;
   std::optional<rdma::QueuePair> pair;
   uint32_t async_events = 0;
 };

@@ -6,6 +6,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 
 #include "verbs-provider/abi/hook.hpp"
 #include "verbs-provider/cm/kernel_cm.hpp"

@@ -20,7 +20,7 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& init) {
   Context& owner = context_of(pd->context);
   if (init.srq != nullptr) refuse(EINVAL, "srq does not belong to this device");
   const auto lock = owner.nic.enter();
-  auto created = std::make_unique<Qp>();
+  auto created = std::make_unique<Qp>(owner.nic);
   Qp* const qp = created.get();
   rdma::QueuePair::Setup setup{init.qp_type,
                                static_cast<Pd*>(pd)->domain,
@@ -30,8 +30,10 @@ ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& init) {
                                init.sq_sig_all != 0,
                                [qp, &owner](ibv_event_type type) {
                                  owner.async_events.push({{.qp = qp}, type});
-                               }};
-  const rdma::QueuePair& pair = qp->pair.emplace(owner.nic.transport(), std::move(setup));
+                               },
+                               [&owner] { owner.nic.on_qp_failure(); }};
+  rdma::QueuePair& pair = qp->pair.emplace(owner.nic.transport(), std::move(setup));
+  owner.nic.on_qp_created(pair, pd->context->device->name);
   init.cap = pair.setup().capacity;
   qp->context = pd->context;
   qp->qp_context = init.qp_context;
@@ -50,7 +52,7 @@ void destroy_qp(Context& owner, Qp* qp) {
   auto lock = owner.nic.enter();
   owner.nic.worker().flush();
   const std::unique_ptr<Qp> removed = owner.qps.remove(qp);
-  qp->pair.reset();
+  qp->stop();
   owner.async_events.erase_if([qp](const auto& event) { return event.element.qp == qp; });
   // QPs that were waiting for this one's share of a peer's buffer can go now.
   owner.nic.worker().flush();

@@ -15,10 +15,8 @@ namespace {
 
 using Slots = std::array<int, link::kSlotCount>;
 
-/// An abstract name belongs to one network namespace, as the port does, and dies with its owner.
-struct Name {
-  explicit Name(uint16_t udp_port) {
-    const std::string text = fmt::format("softrnic/{}/udp-{}", geteuid(), udp_port);
+struct Address {
+  explicit Address(const std::string& text) {
     size = socklen_t(offsetof(sockaddr_un, sun_path) + 1 + text.copy(address.sun_path + 1, 64));
   }
   const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&address); }
@@ -40,37 +38,44 @@ struct GroupMessage {
 
 Descriptor open_socket() {
   return Descriptor(checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-                            "open the broker's socket"));
+                            "open a control socket"));
 }
 
 }  // namespace
 
-std::optional<Descriptor> try_listen(uint16_t udp_port) {
-  const Name name(udp_port);
+std::string broker_name(uint16_t udp_port) {
+  return fmt::format("softrnic/{}/udp-{}", geteuid(), udp_port);
+}
+
+std::optional<Descriptor> try_listen(const std::string& name) {
+  const Address address(name);
   Descriptor socket = open_socket();
-  const int result = bind(socket.get(), name.data(), name.size);
+  const int result = bind(socket.get(), address.data(), address.size);
   if (result != 0 && errno == EADDRINUSE) return std::nullopt;
-  checked(result, "bind the broker's socket");
-  checked(listen(socket.get(), SOMAXCONN), "listen on the broker's socket");
+  checked(result, "bind a control socket");
+  checked(listen(socket.get(), SOMAXCONN), "listen on a control socket");
   return socket;
 }
 
-std::optional<Descriptor> try_connect(uint16_t udp_port) {
-  const Name name(udp_port);
+std::optional<Descriptor> try_connect(const std::string& name, Duration limit) {
+  const Address address(name);
   Descriptor socket = open_socket();
-  if (connect(socket.get(), name.data(), name.size) != 0) return std::nullopt;
+  if (connect(socket.get(), address.data(), address.size) != 0) return std::nullopt;
   if (!peer_is_same_user(socket.get())) {
-    refuse(EACCES,
-           "another user holds the broker's name for UDP port {}; choose another --udp-port",
-           udp_port);
+    refuse(EACCES, "another user holds the socket name {}; for RoCE, choose another --udp-port",
+           name);
   }
-  // From here on it blocks, for a while.
-  const timeval limit{kAnswerTimeout / 1s, 0};
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    checked(setsockopt(socket.get(), SOL_SOCKET, option, &limit, sizeof limit), "set a time-out");
-  }
-  checked(fcntl(socket.get(), F_SETFL, 0), "make the broker's socket block");
+  block_for_a_while(socket, limit);
   return socket;
+}
+
+void block_for_a_while(const Descriptor& socket, Duration limit) {
+  const timeval seconds{limit / 1s, 0};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    checked(setsockopt(socket.get(), SOL_SOCKET, option, &seconds, sizeof seconds),
+            "set a time-out");
+  }
+  checked(fcntl(socket.get(), F_SETFL, 0), "make a control socket block");
 }
 
 bool peer_is_same_user(int socket) {

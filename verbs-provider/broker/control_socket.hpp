@@ -4,6 +4,7 @@
 #include <sys/un.h>
 
 #include <optional>
+#include <string>
 
 #include "stack/base/time.hpp"
 #include "stack/link/sockets/port_group.hpp"
@@ -16,10 +17,14 @@ inline constexpr int kFirstSlotFd = 4;
 
 inline constexpr Duration kAnswerTimeout = 10s;
 
-/// Nothing if the port's broker, or a member that is starting one, has the name already.
-std::optional<Descriptor> try_listen(uint16_t udp_port);
-/// Nothing if there is no broker.
-std::optional<Descriptor> try_connect(uint16_t udp_port);
+/// An abstract name belongs to one network namespace, as the port does, and dies with its owner.
+std::string broker_name(uint16_t udp_port);
+
+/// Nothing if another socket has the name already.
+std::optional<Descriptor> try_listen(const std::string& name);
+/// Nothing if no one listens. Throws if another user does.
+std::optional<Descriptor> try_connect(const std::string& name, Duration limit = kAnswerTimeout);
+void block_for_a_while(const Descriptor& socket, Duration limit = kAnswerTimeout);
 
 bool peer_is_same_user(int socket);
 

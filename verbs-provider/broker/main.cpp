@@ -52,6 +52,7 @@ class Broker {
       if (!error && peer_is_same_user(fd) && send_group(fd)) {
         serve(members_.insert(members_.end(), {{}, std::move(socket)}));
       }
+      has_had_a_caller_ = true;
       transmit();
       accept();
     });
@@ -87,7 +88,7 @@ class Broker {
     switchboard_.transmit(link_, Clock::now());
     link_.flush(Clock::now());
     const Time deadline = std::min(switchboard_.next_deadline(), link_.next_deadline());
-    if (deadline == kNever && members_.empty()) return context_.stop();
+    if (deadline == kNever && members_.empty() && has_had_a_caller_) return context_.stop();
     timer_.expires_at(deadline);
     timer_.async_wait([this](error_code error) {
       if (!error) transmit();
@@ -104,6 +105,8 @@ class Broker {
   asio::posix::stream_descriptor readable_{context_, kFirstSlotFd};
   asio::steady_timer timer_{context_};
   std::list<Member> members_;
+  /// A packet may come before the member that has started the broker is accepted.
+  bool has_had_a_caller_ = false;
 };
 
 bool was_started_by_a_member() {

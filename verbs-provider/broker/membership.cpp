@@ -83,13 +83,13 @@ Membership::~Membership() {
 
 // Binding the name elects the one process that starts the broker.
 bool Membership::try_join() {
-  std::optional<Descriptor> listener = try_listen(udp_port_);
+  std::optional<Descriptor> listener = try_listen(broker_name(udp_port_));
   if (listener && group_.empty()) {
     // SO_REUSEPORT would silently add our sockets to a group that has lost its broker.
     if (link::udp_port_is_taken(udp_port_)) return false;
     group_ = link::create_port_group(udp_port_);
   }
-  std::optional<Descriptor> connection = try_connect(udp_port_);
+  std::optional<Descriptor> connection = try_connect(broker_name(udp_port_));
   if (!connection) return false;
   if (listener) start_broker(*listener);
   // With our copy of the name open, a broker that fails to start would not be seen to leave.

@@ -1,0 +1,41 @@
+#include "stack/link/flight_recorder.hpp"
+
+#include <utility>
+
+#include "stack/base/error.hpp"
+#include "stack/base/log.hpp"
+
+namespace softrnic::link {
+
+void FlightRecorder::write(Bytes frame) {
+  if (next_ != nullptr) next_->write(frame);
+  if (entries_.full()) entries_.pop();
+  Entry& entry = entries_.push({wall_time(), frame.size(), {}});
+  Writer(entry.front).bytes(frame.first(std::min(frame.size(), entry.front.size())));
+}
+
+void FlightRecorder::flush() {
+  if (next_ != nullptr) next_->flush();
+  if (!std::exchange(triggered_, false) || entries_.empty()) return;
+  try {
+    if (!file_) file_.emplace(path_, CaptureOptions{.snap_length = kSnapLength});
+  } catch (const std::exception& error) {
+    return log(LogLevel::kError, "--flight-recorder: {}", error.what());
+  }
+  log(LogLevel::kWarn, "the last {} packets are in {}; see `softrnic check`", entries_.size(),
+      file_->spooler().path());
+  for (; !entries_.empty(); entries_.pop()) {
+    const Entry& entry = entries_.front();
+    file_->write(Bytes(entry.front).first(std::min(entry.length, entry.front.size())), entry.length,
+                 entry.time);
+  }
+  // A program often aborts as soon as it sees the failure, so this one write is waited for.
+  file_->flush();
+  file_->spooler().await_idle();
+}
+
+void FlightRecorder::finish() {
+  if (file_) file_->spooler().finish();
+}
+
+}  // namespace softrnic::link

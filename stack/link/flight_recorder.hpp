@@ -1,0 +1,41 @@
+// Keeps the headers of the latest frames in memory, for a capture that is written only on demand.
+#pragma once
+
+#include "stack/base/ring.hpp"
+#include "stack/link/capture_file.hpp"
+
+namespace softrnic::link {
+
+class FlightRecorder final : public FrameSink {
+ public:
+  static constexpr size_t kFrames = 4096;
+  /// A whole CM message over IPv6 with a VLAN tag, which is the longest header.
+  static constexpr uint32_t kSnapLength = 346;
+
+  /// Every frame goes on to `next`, if there is one.
+  FlightRecorder(std::string path, FrameSink* next) : path_(std::move(path)), next_(next) {}
+
+  void write(Bytes frame) override;
+  void flush() override;
+
+  /// Adds what it holds to the file at the end of this round, when the packet that was at fault
+  /// and the answer to it have passed.
+  void trigger() { triggered_ = true; }
+  /// Waits for the file.
+  void finish();
+
+ private:
+  struct Entry {
+    WallTime time;
+    size_t length;
+    std::array<uint8_t, kSnapLength> front;
+  };
+
+  std::string path_;
+  FrameSink* next_;
+  Ring<Entry> entries_{kFrames};
+  bool triggered_ = false;
+  std::optional<CaptureFile> file_;
+};
+
+}  // namespace softrnic::link
