@@ -7,12 +7,17 @@ pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 add_subdirectory(tcp)
 
 # The engines and the parts of the stack, without any I/O but files.
-add_executable(unit_tests
+add_executable(unit_tests)
+add_unit(unit_tests iwarp
+  simulation/iwarp_connection_test.cpp
+  simulation/iwarp_test.cpp
+  support/iwarp.cpp
+  support/pipes.cpp
+  unit/iwarp_codec_test.cpp)
+add_unit(unit_tests roce
   simulation/cm_test.cpp
   simulation/errors_test.cpp
   simulation/hardware_replay_test.cpp
-  simulation/iwarp_connection_test.cpp
-  simulation/iwarp_test.cpp
   simulation/operations_test.cpp
   simulation/qp_states_test.cpp
   simulation/random_workload_test.cpp
@@ -20,14 +25,12 @@ add_executable(unit_tests
   simulation/responder_test.cpp
   simulation/ud_test.cpp
   support/captures.cpp
-  support/iwarp.cpp
   support/node.cpp
-  support/pipes.cpp
-  support/simulation.cpp
+  support/simulation.cpp)
+add_unit(unit_tests parts
   unit/codec_test.cpp
   unit/ethernet_link_test.cpp
   unit/fault_test.cpp
-  unit/iwarp_codec_test.cpp
   unit/memory_test.cpp)
 target_link_libraries(unit_tests PRIVATE ddp rocev2 stack_link PkgConfig::pcap GTest::gmock_main rapidcheck)
 target_compile_definitions(unit_tests PRIVATE SOFTRNIC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
