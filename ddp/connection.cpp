@@ -199,6 +199,7 @@ void Connection::on_data(Bytes bytes, Time now) {
   held_.insert(held_.end(), in.rest().begin(), in.rest().end());
   if (state_ == State::kAwaitingReply || state_ == State::kAwaitingRequest) {
     take_startup_frame();
+    if (state_ == State::kEstablished && !engine_.options().strict) nudger_.start(now);
     if (!rdmap_ && state_ != State::kAwaitingAccept) return;
   }
   if (!held_.empty() && state_ < State::kClosing) stream_->pause(true);
@@ -264,6 +265,7 @@ void Connection::run_timer(Time now) {
     holding_ = false;
     hold_end_ = kNever;
   }
+  if (rdmap_ && nudger_.is_due(now, rdmap_->bytes_sent(), rdmap_->has_received())) rdmap_->nudge();
   if (now < deadline_) return;
   switch (state_) {
     case State::kPausing:
@@ -346,6 +348,7 @@ void Connection::finish(int error) {
 
 void Connection::release_qp() {
   hold_end_ = retry_ = kNever;
+  nudger_ = {};
   if (endpoint_ == nullptr) return;
   if (rdmap_) rdmap_->detach();
   std::exchange(endpoint_, nullptr)->stop();

@@ -4,6 +4,7 @@
 #include <boost/intrusive/list_hook.hpp>
 #include <memory>
 
+#include "ddp/nudger.hpp"
 #include "ddp/rdmap_stream.hpp"
 #include "stack/base/timers.hpp"
 #include "stack/rdma/connector.hpp"
@@ -51,7 +52,9 @@ class Connection final : public net::StreamUser,
   void wake();
   /// Runs its timer and sends a bounded burst. Returns true if it has more to send at once.
   bool transmit(Time now);
-  Time next_deadline() const { return std::min({deadline_, hold_end_, retry_}); }
+  Time next_deadline() const {
+    return std::min({deadline_, hold_end_, retry_, nudger_.next_deadline()});
+  }
   bool is_closed() const { return state_ == State::kClosed; }
   /// Gives up on a start-up that has not finished.
   void fail_startup(rdma::CmEventType type, int error, std::string_view reason);
@@ -120,6 +123,7 @@ class Connection final : public net::StreamUser,
   bool holding_ = false;
   Time hold_end_ = kNever;
   Time retry_ = kNever;
+  Nudger nudger_;
 };
 
 }  // namespace softrnic::ddp

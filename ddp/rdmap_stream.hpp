@@ -31,6 +31,9 @@ class RdmapStream {
   bool transmit(Time now);
   bool in_mid_message() const { return requester_.in_mid_message() || responder_.in_mid_message(); }
 
+  uint64_t bytes_sent() const { return out_.position(); }
+  void nudge() { requester_.nudge(); }
+
   /// Fails the QP, unless it has failed. `offending` is the ULPDU that was at fault.
   void terminate(const Fault& fault, Bytes offending = {});
   /// Whether a Terminate has come, or has left. The QP has failed by then.

@@ -20,6 +20,10 @@ class Requester {
   bool in_mid_message() const { return begun_; }
   /// A WQE whose memory was not to be had. It is set when that WQE is the oldest.
   const Check& fault() const { return fault_; }
+  /// Sends an empty Write next, unless a message has begun.
+  void nudge() {
+    if (!begun_ && rtr_ == mpa::kNoRtr) rtr_ = mpa::kWriteRtr;
+  }
   /// Completes what the link has passed on.
   void complete_sent();
 

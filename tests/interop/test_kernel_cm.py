@@ -17,11 +17,9 @@ def test_rping(pair, ours):
     rping(*pair(ours))
 
 
-def test_rping_with_loss(pair, ours, transport):
-    if transport == "iwarp" and "--dpdk" not in ours.options:
-        rping(*pair(ours.with_options("--fault", "split=50%")), count=20)
-    else:
-        rping(*pair(ours.with_options("--fault", "drop=2%")), count=20)
+def test_rping_with_faults(pair, ours, transport):
+    kernel_tcp = transport == "iwarp" and not ours.dpdk_address
+    rping(*pair(ours.with_options("--fault", "delay=2ms" if kernel_tcp else "drop=2%")), count=20)
 
 
 def test_ucmatose(pair, ours):

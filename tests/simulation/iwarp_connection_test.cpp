@@ -79,6 +79,21 @@ TEST(IwarpHold, AResponderWaitsForTheFirstFpduAndIfStrictForEver) {
   }
 }
 
+TEST(IwarpNudge, OnlyAResponderThatMayHaveMissedEverythingGetsEmptyWrites) {
+  const auto fpdus_sent = [](bool strict, const std::function<void(IwarpPair&)>& meanwhile) {
+    IwarpPair pair({.strict = strict});
+    pair.connect();
+    pair.clock.run_for(300ms);
+    meanwhile(pair);
+    pair.clock.run_for(1min);
+    return pair.a.counters[Counter::kPacketsSent];
+  };
+  EXPECT_EQ(fpdus_sent(false, [](auto&) {}), 3);
+  EXPECT_EQ(fpdus_sent(true, [](auto&) {}), 1);
+  EXPECT_EQ(fpdus_sent(false, [](auto& pair) { pair.a.post({IBV_WR_RDMA_WRITE, {}}); }), 2);
+  EXPECT_EQ(fpdus_sent(false, [](auto& pair) { pair.b.post({IBV_WR_RDMA_WRITE, {}}); }), 1);
+}
+
 TEST_F(IwarpConnection, GivesAChelsioInitiatorWhatItInsistsOn) {
   RawPeer& peer = connect_raw(
       {.crc = true, .revision = 2, .enhancement = mpa::Enhancement{true, mpa::kReadRtr, 1, 0}});

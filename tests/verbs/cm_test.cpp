@@ -8,6 +8,7 @@
 #include <csignal>
 #include <filesystem>
 #include <future>
+#include <optional>
 #include <thread>
 
 #include "tests/support/rdma_cm.hpp"
@@ -230,6 +231,29 @@ TEST_F(Cm, AThreadThatWaitsForAnEventCanBeCancelled) {
   pthread_join(thread, &result);
   EXPECT_EQ(result, PTHREAD_CANCELED);
   EXPECT_NO_THROW(connect());
+}
+
+TEST(CmChannel, IsNotDestroyedUnderAThreadThatIsAboutToWaitAgain) {
+  std::optional<EventChannel> events(std::in_place);
+  Id id = events->create_id();
+  sockaddr_storage address = socket_address(own_address(), 1);
+  ASSERT_EQ(rdma_resolve_addr(id.get(), nullptr, generic(address), 1000), 0);
+  std::promise<void> served;
+  std::thread reader([&served, channel = *events->get()]() mutable {
+    rdma_cm_event* event = nullptr;
+    rdma_get_cm_event(&channel, &event);
+    rdma_ack_cm_event(event);
+    served.set_value();
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    rdma_get_cm_event(&channel, &event);
+    ADD_FAILURE() << "the wait has ended with errno " << errno;
+  });
+  served.get_future().wait();
+  id.reset();
+  events.reset();
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  pthread_cancel(reader.native_handle());
+  reader.join();
 }
 
 // The other process of the next test. The library's state does not survive a plain fork.

@@ -93,9 +93,14 @@ HOOK(int, close, (int fd)) {
   struct stat status {};
   if (service != nullptr && fstatat(fd, "", &status, AT_EMPTY_PATH) == 0 &&
       looks_like_a_channel(status)) {
-    channels.erase(fd);
     guarded("rdma_destroy_event_channel", [&] {
-      const auto lock = service->nic().enter();
+      auto lock = service->nic().enter();
+      if (const auto channel = service->channel_at(fd)) {
+        lock.unlock();
+        channel->await_reader();
+        lock.lock();
+      }
+      channels.erase(fd);
       service->close_channel(fd);
       service->nic().worker().flush();
     });

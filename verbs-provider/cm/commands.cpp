@@ -320,12 +320,14 @@ int get_event(int descriptor, size_t room, const rdma_ucm_get_event& command) {
     Service& service = Service::instance();
     const auto lock = service.nic().enter();
     channel = service.find_channel(descriptor);
+    channel->on_reader_waiting();
     if (channel->empty()) service.nic().worker().on_armed();
   });
   if (error != 0) return -1;
   return channel->wait(kVerb, Service::existing()->nic(), [&](const Event& event) {
     respond(command.response, room, event.response);
     event.owner->on_delivered();
+    channel->on_reader_served();
   });
 }
 

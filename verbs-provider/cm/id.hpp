@@ -1,25 +1,16 @@
-// An rdma_cm ID, as the kernel would keep it, and the channel that its events go to.
+// An rdma_cm ID, as the kernel would keep it.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <set>
 
-#include "verbs-provider/abi/event_queue.hpp"
+#include "verbs-provider/cm/channel.hpp"
 #include "verbs-provider/cm/marshal.hpp"
 
 namespace softrnic::cm {
 
-class Id;
 class Service;
-
-struct Event {
-  rdma_ucm_event_resp response;
-  /// The ID that must acknowledge it: for a request, the listener.
-  Id* owner;
-};
-
-using Channel = provider::EventQueue<Event>;
 
 /// The RNIC's lock guards it.
 class Id final : public rdma::ConnectorUser {

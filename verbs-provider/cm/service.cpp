@@ -67,12 +67,14 @@ void Service::close_channel(int descriptor) {
   }
 }
 
-std::shared_ptr<Channel> Service::find_channel(int descriptor) const {
+std::shared_ptr<Channel> Service::channel_at(int descriptor) const {
   const auto found = channels_.find(descriptor);
-  if (found == channels_.end()) {
-    refuse(EIO, "the event channel was created before a fork; create another in the child");
-  }
-  return found->second;
+  return found != channels_.end() ? found->second : nullptr;
+}
+
+std::shared_ptr<Channel> Service::find_channel(int descriptor) const {
+  if (auto channel = channel_at(descriptor)) return channel;
+  refuse(EIO, "the event channel was created before a fork; create another in the child");
 }
 
 bool Service::is_full() const { return free_handles_.empty() && ids_.size() == kMaxIds; }

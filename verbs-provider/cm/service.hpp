@@ -25,6 +25,8 @@ class Service {
   int open_channel();
   /// Destroys its IDs too.
   void close_channel(int descriptor);
+  /// Null if there is none, where `find_channel` throws.
+  std::shared_ptr<Channel> channel_at(int descriptor) const;
   std::shared_ptr<Channel> find_channel(int descriptor) const;
 
   bool is_full() const;
