@@ -108,7 +108,7 @@ def test_tshark_decodes_the_cm(loopback, scratch):
 
 
 @pytest.mark.parametrize("link", ["loopback", "memif"])
-def test_packets_that_a_fault_drops_are_in_the_senders_capture(request, link, verify, scratch, stats):
+def test_what_a_fault_drops_is_in_the_senders_capture(request, link, verify, scratch, stats):
     server, client = request.getfixturevalue(link)
     client = capturing(stats.on(client, "client"), scratch / "c", "--fault", "drop=5%")
     run_pair(server, client, [verify, "-n", "3"])
@@ -214,6 +214,6 @@ def test_the_flight_recorder_writes_only_when_a_qp_fails(loopback, verify, scrat
 
 def test_the_flight_recorder_ends_with_the_nak(loopback, prefix, scratch):
     end = loopback[0].with_options("--flight-recorder", str(scratch / "last.pcap"))
-    with started(end.command(str(prefix / "bin/verbs_tests"), "--gtest_filter=*AccessErr*")) as test:
+    with started(end.command(str(prefix / "bin/verbs_tests"), "--gtest_filter=*Access*")) as test:
         assert "PASSED  ] 1 test" in test.finish()
     assert check(scratch / "last.pcap")["events"]["error_naks"] > 0
