@@ -109,7 +109,7 @@ void Connection::on_request(mpa::StartupFrame request) {
   request_ = std::move(request);
   enter(State::kAwaitingAccept);
   const auto listener = listener_.lock();
-  if (!listener) return reject({});
+  if (!listener) return send_rejection();
   (*listener)->on_request(std::make_unique<Connector>(engine_, shared_from_this()), route_,
                           parameters_of(request_));
 }
@@ -132,6 +132,10 @@ void Connection::accept(const rdma::ConnectionParameters& parameters) {
 
 void Connection::reject(Bytes private_data) {
   if (state_ != State::kAwaitingAccept) refuse(EINVAL, "the ID has no request to reject");
+  send_rejection(private_data);
+}
+
+void Connection::send_rejection(Bytes private_data) {
   mpa::StartupFrame reply = mpa::make_reply(engine_.options().mpa, request_, {}, private_data);
   reply.reject = true;
   startup_frame_ = mpa::build_startup(reply);
@@ -193,6 +197,7 @@ void Connection::fail_startup(rdma::CmEventType type, int error, std::string_vie
 
 void Connection::on_data(Bytes bytes, Time now) {
   wake();
+  last_arrival_ = now;
   Reader in(bytes);
   if (held_.empty() && endpoint_ != nullptr && rdmap_) feed_rdmap(in, now);
   if (state_ >= State::kClosing || in.remaining() == 0) return;
@@ -239,6 +244,8 @@ bool Connection::transmit(Time now) {
   const bool more = rdmap_ && (!holding_ || rdmap_->is_terminating()) && rdmap_->transmit(now);
   if (endpoint_ != nullptr && rdmap_ && endpoint_->qp().state() != IBV_QPS_RTS) close();
   if (state_ != State::kClosing || (rdmap_ && rdmap_->is_terminating())) return more;
+  retry_ = now < finish_not_before_ && !peer_has_finished_ ? finish_not_before_ : kNever;
+  if (retry_ != kNever) return false;
   if (!std::exchange(has_finished_, true)) stream_->finish();
   if (peer_has_finished_ && stream_->backlog() == 0) finish(0);
   return false;
@@ -311,7 +318,7 @@ void Connection::on_end(int error, Time /*now*/) {
 }
 
 void Connection::disconnect() {
-  if (state_ == State::kAwaitingAccept) return reject({});
+  if (state_ == State::kAwaitingAccept) return send_rejection();
   if (state_ >= State::kClosing) return;
   if (state_ < State::kEstablished) report(kConnectError, -ECONNABORTED);
   // A message that has begun cannot be ended in good order.
@@ -323,7 +330,7 @@ void Connection::disconnect() {
 }
 
 void Connection::abandon() {
-  user = nullptr;
+  if (state_ == State::kEstablished) finish_not_before_ = last_arrival_ + kPartingPause;
   disconnect();
 }
 

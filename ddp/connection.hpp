@@ -31,6 +31,10 @@ class Connection final : public net::StreamUser,
   /// A listener's user, for as long as it listens.
   using Listener = std::weak_ptr<rdma::ConnectorUser*>;
 
+  /// siw fails a send if the FIN comes before its call into TCP has returned. So a close that the
+  /// program is not waiting for comes no sooner than this after the peer's last bytes.
+  static constexpr Duration kPartingPause = 20ms;
+
   Connection(Engine& engine, std::unique_ptr<net::Stream> stream);
 
   /// The stream is connecting.
@@ -44,7 +48,7 @@ class Connection final : public net::StreamUser,
   void accept(const rdma::ConnectionParameters& parameters);
   void reject(Bytes private_data);
   void disconnect();
-  /// The program has let go of the ID.
+  /// The program has destroyed the ID or the QP, or is exiting.
   void abandon();
 
   // For the engine.
@@ -82,6 +86,7 @@ class Connection final : public net::StreamUser,
   void knock_again();
   void take_startup_frame();
   void on_request(mpa::StartupFrame request);
+  void send_rejection(Bytes private_data = {});
   void on_reply(const mpa::StartupFrame& reply);
   void start_rdmap(mpa::Role role, const mpa::Agreement& agreement, mpa::Depths depths);
   void establish(rdma::ConnectionParameters parameters = {});
@@ -115,6 +120,8 @@ class Connection final : public net::StreamUser,
   std::optional<RdmapStream> rdmap_;
   bool peer_has_finished_ = false;
   bool has_finished_ = false;
+  Time last_arrival_;
+  Time finish_not_before_ = kAtOnce;
 
   /// The time that the state allows. The program's calls bring no time, so `transmit` starts it.
   Duration limit_{};

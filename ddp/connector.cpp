@@ -6,7 +6,9 @@
 namespace softrnic::ddp {
 
 Connector::~Connector() {
-  if (connection_) connection_->abandon();
+  if (!connection_) return;
+  connection_->user = nullptr;
+  connection_->abandon();
 }
 
 void Connector::set_user(rdma::ConnectorUser& user) {

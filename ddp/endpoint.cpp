@@ -11,7 +11,7 @@ Endpoint::Endpoint(Engine& engine, rdma::QueuePair& qp)
 
 Endpoint::~Endpoint() {
   dying_ = true;
-  if (connection != nullptr) connection->disconnect();
+  if (connection != nullptr) connection->abandon();
   engine_.withdraw(number_);
 }
 

@@ -44,13 +44,15 @@ class IwarpBackend final : public Backend {
   rdma::Transport& transport() override { return engine_; }
   progress::Task& task() override { return task_; }
   void drain(Time limit) override {
-    for (Time now = Clock::now();
-         link_->has_unacknowledged() ? now < limit + kAckPatience
-                                     : std::max(link_->next_deadline(), now) < limit;
-         now = Clock::now()) {
+    limit += ddp::Connection::kPartingPause;
+    const auto is_busy = [&](Time now) {
+      return link_->has_unacknowledged() ? now < limit + kAckPatience
+                                         : std::max(task_.next_deadline(), now) < limit;
+    };
+    for (Time now = Clock::now(); is_busy(now); now = Clock::now()) {
       task_.receive(now);
       task_.transmit(now);
-      std::this_thread::sleep_until(std::min(link_->next_deadline(), now + kAckPollInterval));
+      std::this_thread::sleep_until(std::min(task_.next_deadline(), now + kAckPollInterval));
     }
   }
 

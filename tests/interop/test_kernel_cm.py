@@ -13,6 +13,11 @@ def rping(server, client, count=3, address=None):
     assert run_cm_pair(server, client, serve, ask).count("ping data") == count
 
 
+def ucmatose(server, client):
+    output = run_cm_pair(server, client, ["ucmatose"], ["ucmatose", "-s", server.rdma_address])
+    assert "data transfers complete" in output
+
+
 def test_rping(pair, ours):
     rping(*pair(ours))
 
@@ -23,9 +28,7 @@ def test_rping_with_faults(pair, ours, transport):
 
 
 def test_ucmatose(pair, ours):
-    server, client = pair(ours)
-    output = run_cm_pair(server, client, ["ucmatose"], ["ucmatose", "-s", server.rdma_address])
-    assert "data transfers complete" in output
+    ucmatose(*pair(ours))
 
 
 @pytest.mark.parametrize("program", PERFTESTS)
@@ -40,8 +43,13 @@ def test_perftest(pair, ours, transport, program):
 def test_mpa_options(pair, bridge, softrnic, transport, options):
     if transport != "iwarp":
         pytest.skip("for iWARP")
-    end = softrnic_end(bridge, softrnic, "192.0.2.1")
-    rping(*pair(end.with_options("--transport", "iwarp", *options.split())))
+    end = softrnic_end(bridge, softrnic, "192.0.2.1").with_options(
+        "--transport", "iwarp", *options.split())
+    if "revision" in options and pair(end)[0] is end:
+        pytest.skip("siw takes no revision 1 Reply to its revision 2 Request")
+    # In revision 1, siw tells its server an ORD of 0, with which rping cannot READ.
+    program = ucmatose if "revision" in options else rping
+    program(*pair(end))
 
 
 def test_the_address_of_a_real_device_goes_to_the_kernel(pair, guest, inside, transport):

@@ -228,6 +228,15 @@ TEST_F(IwarpConnection, AnOrderlyCloseDeliversWhatWasSentAndFlushesTheRest) {
   EXPECT_EQ(a.engine.connections() + b.engine.connections(), 0);
 }
 
+TEST_F(IwarpConnection, ADestroyedIdClosesAMomentAfterThePeersLastBytes) {
+  const RawPeer& peer = connect_raw();
+  listener.requests.clear();
+  clock.run_for(19ms);
+  EXPECT_EQ(peer.end, std::nullopt);
+  clock.run_for(1ms);
+  EXPECT_EQ(peer.end, 0);
+}
+
 TEST_F(IwarpConnection, StoppingInMidMessageIsAbortive) {
   connect();
   a.post(a.work_on(b, IBV_WR_RDMA_WRITE, Node::kSize));

@@ -58,9 +58,9 @@ class Broker {
     });
   }
 
-  // NOLINTNEXTLINE(misc-no-recursion): the handler runs later, from the context.
   void serve(std::list<Member>::iterator member) {
-    const auto on_request = [this, member](error_code error, size_t /*size*/) {  // NOLINT
+    const std::function<void(error_code, size_t)> on_request = [this, member](error_code error,
+                                                                              size_t /*size*/) {
       if (error) {
         switchboard_.on_death(*member);
         members_.erase(member);

@@ -171,8 +171,9 @@ class Call {
       return kernel->forward(id, header_, command);
     }
     if (!port) {
-      const Error error(ENODEV, fmt::format("no device has {}", local.address.to_string()));
-      return chosen ? throw error : fail_to_resolve(command.id, *remote, error);
+      const std::string reason = fmt::format("no device has {}", local.address.to_string());
+      if (chosen) throw Error(EADDRNOTAVAIL, reason);
+      return fail_to_resolve(command.id, *remote, Error(ENODEV, reason));
     }
     if (id.kernel_id) {
       kernel->detach(id);
