@@ -111,9 +111,10 @@ def test_tshark_decodes_the_cm(loopback, scratch):
 def test_what_a_fault_drops_is_in_the_senders_capture(request, link, verify, scratch, stats):
     server, client = request.getfixturevalue(link)
     client = capturing(stats.on(client, "client"), scratch / "c", "--fault", "drop=5%")
-    run_pair(server, client, [verify, "-n", "3"])
-    assert stats["client"]["injected_faults"] > 0
-    assert check(scratch / "c")["roce_packets"] == packets_of(stats["client"])
+    run_pair(server, client, [verify, "-n", "12", "-s", "20000"])
+    # On DPDK, a packet that is dropped while ARP has yet to answer never becomes a frame.
+    missing = packets_of(stats["client"]) - check(scratch / "c")["roce_packets"]
+    assert 0 <= missing < (1 if link == "loopback" else stats["client"]["injected_faults"] / 2)
 
 
 def test_a_snap_length_keeps_the_front_and_the_real_length(loopback, verify, scratch):
