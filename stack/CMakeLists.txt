@@ -42,6 +42,7 @@ add_library(stack_link STATIC
   link/simulated_network.cpp
   link/sockets/interfaces.cpp
   link/sockets/local_pacer.cpp
+  link/sockets/multicast_groups.cpp
   link/sockets/port_group.cpp
   link/sockets/routes.cpp
   link/sockets/tcp_link.cpp

@@ -19,6 +19,8 @@ class CaptureLink final : public Link {
   net::LinkProperties properties() const override { return inner_->properties(); }
   Time next_deadline() const override { return inner_->next_deadline(); }
   int descriptor() const override { return inner_->descriptor(); }
+  void join(const net::Group& group) override { inner_->join(group); }
+  void leave(const net::Group& group) override { inner_->leave(group); }
 
   std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override;
   void commit() override;

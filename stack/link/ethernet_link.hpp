@@ -18,10 +18,8 @@ class EthernetLink final : public Link, private IpReceiver {
   void flush(Time now) override { host_.flush(*this, now); }
   size_t receive(net::DatagramReceiver& receiver, Time now) override;
   Time next_deadline() const override { return host_.next_deadline(); }
-
-  /// A member of a group also receives what it sends to it.
-  void join(const net::IpAddress& group) { host_.join(group); }
-  void leave(const net::IpAddress& group) { host_.leave(group); }
+  void join(const net::Group& group) override { host_.join(group.address); }
+  void leave(const net::Group& group) override { host_.leave(group.address); }
 
  private:
   std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, Time now) override;

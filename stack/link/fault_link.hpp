@@ -20,6 +20,8 @@ class FaultLink final : public Link {
     return inner_->receive(receiver, now);
   }
   int descriptor() const override { return inner_->descriptor(); }
+  void join(const net::Group& group) override { inner_->join(group); }
+  void leave(const net::Group& group) override { inner_->leave(group); }
 
   std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override;
   void commit() override;

@@ -5,7 +5,7 @@
 
 namespace softrnic::link {
 
-class Link : public net::DatagramSender {
+class Link : public net::DatagramSender, public net::GroupMember {
  public:
   virtual net::LinkProperties properties() const = 0;
 

@@ -21,6 +21,8 @@ class SimulatedNetwork::Attachment final : public Link {
   }
 
   void flush(Time /*now*/) override {}
+  void join(const net::Group& group) override { host_.groups.insert(group.address); }
+  void leave(const net::Group& group) override { host_.groups.extract(group.address); }
 
   size_t receive(net::DatagramReceiver& receiver, Time now) override {
     size_t count = 0;
@@ -51,13 +53,20 @@ std::unique_ptr<Link> SimulatedNetwork::attach(const net::IpAddress& address,
 }
 
 void SimulatedNetwork::inject(Packet packet) {
-  const auto host = hosts_.find(packet.flow.destination);
-  if (host == hosts_.end()) return;
-  if (host->second.inbound.size() >= host->second.capacity) {
+  if (const auto host = hosts_.find(packet.flow.destination); host != hosts_.end()) {
+    return enqueue(host->second, std::move(packet));
+  }
+  for (auto& [address, host] : hosts_) {
+    if (host.groups.contains(packet.flow.destination)) enqueue(host, packet);
+  }
+}
+
+void SimulatedNetwork::enqueue(Host& host, Packet packet) {
+  if (host.inbound.size() >= host.capacity) {
     ++overruns_;
     return;
   }
-  host->second.inbound.emplace(now_ + kLatency, std::move(packet));
+  host.inbound.emplace(now_ + kLatency, std::move(packet));
 }
 
 void SimulatedNetwork::run_for(Duration duration) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "stack/link/link.hpp"
@@ -44,10 +45,12 @@ class SimulatedNetwork {
 
   struct Host {
     size_t capacity = 0;
+    std::multiset<net::IpAddress> groups;
     /// By time of arrival.
     std::multimap<Time, Packet> inbound;
   };
 
+  void enqueue(Host& host, Packet packet);
   bool run_until(Time end);
 
   Time now_ = Time(1s);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <tuple>
 
 #include "stack/base/bytes.hpp"
 #include "stack/base/time.hpp"
@@ -77,6 +78,25 @@ class DatagramSender {
   /// the next one.
   virtual std::optional<Outgoing> reserve(const Flow& flow, size_t size, Time now) = 0;
   virtual void commit() = 0;
+};
+
+/// A multicast group on one interface, whose index is 0 if the kernel does not know it.
+struct Group {
+  IpAddress address;
+  uint32_t interface = 0;
+
+  bool operator<(const Group& other) const {
+    return std::tie(address, interface) < std::tie(other.address, other.interface);
+  }
+};
+
+/// A member of a group also receives what it sends to it. Each join needs a leave of its own.
+class GroupMember {
+ public:
+  virtual ~GroupMember() = default;
+
+  virtual void join(const Group& group) = 0;
+  virtual void leave(const Group& group) = 0;
 };
 
 class DatagramReceiver {

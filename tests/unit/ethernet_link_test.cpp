@@ -172,7 +172,7 @@ TEST_F(Ethernet, TagsEveryFrameOnAVlanAndHearsNoOther) {
 }
 
 TEST_F(Ethernet, SaysThatAPortIsClosedAtABoundedRateAndNeverToAGroup) {
-  b.link.join(ip("239.1.2.3"));
+  b.link.join({ip("239.1.2.3")});
   send("192.0.2.1", "239.1.2.3", 1, 9);
   exchange();
   EXPECT_EQ(a.counters[Drop::kOtherProtocol], 0);
@@ -189,11 +189,11 @@ TEST_F(Ethernet, DeliversToTheMembersOfAGroupTheSenderIncluded) {
        {std::pair("192.0.2.1", "239.1.2.3"), {"2001:db8::1", "ff0e::5"}}) {
     send(from, group, 1);
     exchange();
-    for (End* end : {&a, &b, &b}) end->link.join(ip(group));
-    b.link.leave(ip(group));
+    for (End* end : {&a, &b, &b}) end->link.join({ip(group)});
+    b.link.leave({ip(group)});
     send(from, group, 2);
     exchange();
-    b.link.leave(ip(group));
+    b.link.leave({ip(group)});
     send(from, group, 3);
     exchange();
   }
@@ -202,7 +202,7 @@ TEST_F(Ethernet, DeliversToTheMembersOfAGroupTheSenderIncluded) {
 }
 
 TEST_F(Ethernet, ReportsAGroupTwiceThenWhenAskedAndThenLeavesIt) {
-  a.link.join(ip("239.1.2.3"));
+  a.link.join({ip("239.1.2.3")});
   for (int time = 0; time < 2; ++time, now += net::Membership::kRepeatWithin) {
     EXPECT_THAT(group_messages(),
                 ElementsAre("report 239.1.2.3", "report ff02::1:ff00:1", "report ff02::1:ff00:31"));
@@ -212,12 +212,12 @@ TEST_F(Ethernet, ReportsAGroupTwiceThenWhenAskedAndThenLeavesIt) {
   const net::GroupMessage query{net::GroupMessage::Kind::kQuery, ip("ff02::1:ff00:1")};
   to_a.push_back(net::build_group_message(query, {2, 0, 0, 0, 0, 9}, ip("fe80::9")));
   EXPECT_THAT(group_messages(), ElementsAre("report ff02::1:ff00:1"));
-  a.link.leave(ip("239.1.2.3"));
+  a.link.leave({ip("239.1.2.3")});
   EXPECT_THAT(group_messages(), ElementsAre("leave 239.1.2.3"));
 }
 
 TEST_F(Ethernet, CountsEveryControlFrameThatIsCutShort) {
-  a.link.join(ip("239.1.2.3"));
+  a.link.join({ip("239.1.2.3")});
   send("2001:db8::1", "2001:db8::2", 1);
   a.link.flush(now);
   uint64_t cuts = 0;

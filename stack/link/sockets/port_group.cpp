@@ -10,6 +10,7 @@
 
 #include "stack/base/error.hpp"
 #include "stack/base/random.hpp"
+#include "stack/link/sockets/multicast_groups.hpp"
 #include "stack/link/sockets/socket_address.hpp"
 #include "stack/net/datagram.hpp"
 
@@ -56,6 +57,7 @@ Descriptor open_slot(uint16_t udp_port) {
   } else {
     set_option(socket, SOL_IP, IP_PKTINFO, 1);
   }
+  take_all_groups(socket.get(), false);
   checked(bind(socket.get(), address.data(), SocketAddress::size()), "bind the RoCE UDP port");
   return std::move(socket);
 }

@@ -3,6 +3,7 @@
 
 #include "stack/link/link.hpp"
 #include "stack/link/sockets/local_pacer.hpp"
+#include "stack/link/sockets/multicast_groups.hpp"
 #include "stack/link/sockets/udp_receiver.hpp"
 #include "stack/link/sockets/udp_sender.hpp"
 
@@ -17,6 +18,7 @@ class UdpLink final : public Link {
                     .qpn_prefix = slot.number,
                     .receive_packets = SIZE_MAX,
                     .receive_bytes = receive_buffer_size(slot.socket)},
+        groups_(slot.socket),
         sender_(slot.socket, counters),
         receiver_(slot, counters),
         pacer_(slot.group) {}
@@ -37,6 +39,9 @@ class UdpLink final : public Link {
     return receiver_.receive(receiver, now);
   }
 
+  void join(const net::Group& group) override { groups_.join(group); }
+  void leave(const net::Group& group) override { groups_.leave(group); }
+
   void forward(const net::Datagram& datagram, uint8_t slot) { receiver_.forward(datagram, slot); }
 
   Time next_deadline() const override { return retry_; }
@@ -52,6 +57,7 @@ class UdpLink final : public Link {
 
   int socket_;
   net::LinkProperties properties_;
+  MulticastGroups groups_;
   UdpSender sender_;
   UdpReceiver receiver_;
   LocalPacer pacer_;

@@ -111,7 +111,8 @@ size_t UdpReceiver::deliver(const mmsghdr& message, const Buffer& buffer,
                                                     : train.remaining());
     // GRO merges by ports alone, and the kernel steers a train by its first datagram. A peer that
     // uses one source port for several of our processes therefore sends some packets astray.
-    const bool stray = index != 0 && datagram.payload.size() > kSteeringOffset &&
+    const bool stray = index != 0 && !flow.destination.is_multicast() &&
+                       datagram.payload.size() > kSteeringOffset &&
                        datagram.payload[kSteeringOffset] != slot_.number;
     if (stray) {
       forward(datagram, datagram.payload[kSteeringOffset]);

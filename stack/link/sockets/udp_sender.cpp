@@ -96,17 +96,19 @@ msghdr UdpSender::describe(Train& train) {
   msghdr message{
       train.destination.data(), SocketAddress::size(), &train.data, 1, train.control.data(), 0, 0};
   const bool v4 = flow.source.is_v4();
+  // A group has no route that would choose its interface, and its default hop limit is 1.
+  const bool multicast = flow.destination.is_multicast();
   if (v4) {
-    in_pktinfo source{};
+    in_pktinfo source{multicast ? int(flow.interface) : 0};
     std::memcpy(&source.ipi_spec_dst, flow.source.on_wire().data(), sizeof(in_addr));
     add_control(message, SOL_IP, IP_PKTINFO, source);
   } else {
-    in6_pktinfo source{{}, flow.source.is_link_local() ? flow.interface : 0};
+    in6_pktinfo source{{}, multicast || flow.source.is_link_local() ? flow.interface : 0};
     std::memcpy(&source.ipi6_addr, flow.source.gid().data(), sizeof(in6_addr));
     add_control(message, SOL_IPV6, IPV6_PKTINFO, source);
   }
   const int level = v4 ? SOL_IP : SOL_IPV6;
-  if (flow.hop_limit != net::kDefaultHopLimit) {
+  if (multicast || flow.hop_limit != net::kDefaultHopLimit) {
     add_control(message, level, v4 ? IP_TTL : IPV6_HOPLIMIT, int{flow.hop_limit});
   }
   if (flow.traffic_class != 0) {
