@@ -91,7 +91,7 @@ Nic& DeviceTable::nic() {
 
 Nic& DeviceTable::open(ibv_device* device) {
   Nic& nic = this->nic();
-  if (!settings_.dpdk) return nic;
+  if (!settings_.has_own_ip()) return nic;
 
   // A DPDK port starts now: GID 0 needs its MAC, and a peer may be waiting for the link. The
   // table is left unlocked, because DPDK's mlx5 driver asks libibverbs for the device list.

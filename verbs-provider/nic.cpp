@@ -55,7 +55,7 @@ void Nic::on_qp_failure() {
 
 Snapshot Nic::snapshot() {
   Snapshot taken{capabilities_of(settings_).transport,
-                 settings_.dpdk ? "dpdk" : "sockets",
+                 settings_.link_name(),
                  {devices_.begin(), devices_.end()},
                  {},
                  counters_};

@@ -25,6 +25,8 @@ struct Settings {
   std::vector<std::string> netdevs;
   /// Completed with the arguments that it needs.
   std::optional<link::DpdkPortSpec> dpdk;
+  /// The name of a shared port. Its owner decides the addresses, the MTU and the UDP port.
+  std::string port;
   std::vector<net::Cidr> addresses;
   std::optional<net::IpAddress> gateway;
   /// Of the DPDK link.
@@ -40,6 +42,10 @@ struct Settings {
   link::CaptureOptions capture_options;
   std::optional<link::FaultSpec> fault;
   LogLevel log_level = LogLevel::kWarn;
+
+  /// Whether softrnic's own IP carries the packets, rather than the kernel's.
+  bool has_own_ip() const { return dpdk || !port.empty(); }
+  std::string_view link_name() const { return dpdk ? "dpdk" : has_own_ip() ? "port" : "sockets"; }
 
   /// Throws to name the option that is wrong. An empty variable counts as unset.
   static Settings from_environment();

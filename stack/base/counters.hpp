@@ -22,6 +22,8 @@ enum class Counter : uint8_t {
   kRnrNaksReceived,
   kErrorNaksSent,
   kErrorNaksReceived,
+  kMarkedPackets,
+  kCnpsSent,
   kCnpsReceived,
   kForwardedPackets,
   kInjectedFaults,
@@ -50,6 +52,8 @@ inline constexpr auto kCounterNames = std::to_array<std::string_view>({
     "rnr_naks_received",
     "error_naks_sent",
     "error_naks_received",
+    "marked_packets",
+    "cnps_sent",
     "cnps_received",
     "forwarded_packets",
     "injected_faults",
@@ -94,6 +98,8 @@ enum class Drop : uint8_t {
   kBadTcpHeader,
   kClosedPort,
   kBacklogFull,
+  kRingFull,
+  kNotPermitted,
 };
 
 inline constexpr auto kDropNames = std::to_array<std::string_view>({
@@ -103,9 +109,10 @@ inline constexpr auto kDropNames = std::to_array<std::string_view>({
     "wrong_peer",     "wrong_state",     "out_of_sequence", "unexpected_response",
     "no_neighbour",   "link_down",       "send_failed",     "bad_qkey",
     "no_receive",     "bad_crc",         "bad_startup",     "bad_checksum",
-    "bad_tcp_header", "closed_port",     "backlog_full",
+    "bad_tcp_header", "closed_port",     "backlog_full",    "ring_full",
+    "not_permitted",
 });
-static_assert(kDropNames.size() == size_t(Drop::kBacklogFull) + 1);
+static_assert(kDropNames.size() == size_t(Drop::kNotPermitted) + 1);
 
 /// Guarded by the lock of the worker that owns it.
 class Counters {

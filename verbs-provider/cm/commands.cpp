@@ -294,9 +294,10 @@ class Call {
   /// A `chosen` source must have a route too.
   net::SocketName find_source(const net::SocketName& remote, const net::SocketName* chosen) const {
     const provider::Settings& settings = service_.nic().settings();
-    if (chosen != nullptr && (settings.dpdk || remote.address.is_multicast())) return *chosen;
+    if (chosen != nullptr && (settings.has_own_ip() || remote.address.is_multicast()))
+      return *chosen;
     const net::SocketName routed =
-        settings.dpdk
+        settings.has_own_ip()
             ? net::SocketName{provider::dpdk_source(settings, service_.nic().mac(), remote.address)}
             : link::source_for(remote);
     return chosen != nullptr ? *chosen : routed;

@@ -18,7 +18,8 @@ Service& Service::instance() {
   if (Service* const service = existing()) return *service;
   provider::Nic& nic = provider::DeviceTable::instance().nic();
   // With an explicit link, the user has said whose its addresses are.
-  const bool defers = nic.settings().netdevs.empty() && !nic.settings().dpdk && has_real_devices();
+  const bool defers =
+      nic.settings().netdevs.empty() && !nic.settings().has_own_ip() && has_real_devices();
   const auto lock = nic.enter();
   if (existing() == nullptr) {
     auto* const service = new Service(nic);
