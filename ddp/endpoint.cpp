@@ -17,9 +17,10 @@ Endpoint::~Endpoint() {
 
 // RDMAP has no Send with immediate data.
 uint32_t Endpoint::opcodes() const {
-  return rdma::opcode_set(IBV_WR_SEND, IBV_WR_SEND_WITH_INV, IBV_WR_RDMA_WRITE,
-                          IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP,
-                          IBV_WR_ATOMIC_FETCH_AND_ADD);
+  return rdma::kLocalOpcodes | rdma::opcode_set(IBV_WR_SEND, IBV_WR_SEND_WITH_INV,
+                                                IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM,
+                                                IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP,
+                                                IBV_WR_ATOMIC_FETCH_AND_ADD);
 }
 
 // Like other iWARP devices, it ignores the attributes that only InfiniBand has.

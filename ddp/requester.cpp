@@ -5,10 +5,6 @@
 namespace softrnic::ddp {
 namespace {
 
-bool is_write(const rdma::SendWqe& wqe) {
-  return wqe.opcode == IBV_WR_RDMA_WRITE || wqe.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-}
-
 bool is_solicited(const rdma::SendWqe& wqe) { return (wqe.flags & IBV_SEND_SOLICITED) != 0; }
 
 /// The sink is named by its first SGE, as hardware names its only one. The response is matched to
@@ -31,6 +27,7 @@ bool Requester::send_next() {
   if (rtr_ != mpa::kNoRtr) return send_rtr();
   if (cursor_ == sends_.tail() || qp_.state() != IBV_QPS_RTS) return false;
   const rdma::SendWqe& wqe = sends_[cursor_];
+  if (wqe.is_local()) return execute_local();
   if (!begun_ && !may_start(wqe)) return false;
   if (wqe.fetches()) return send_fetch(wqe);
   return owes_immediate_ ? send_immediate(wqe) : send_data(wqe);
@@ -48,6 +45,14 @@ bool Requester::send_rtr() {
   return true;
 }
 
+// It waits for all the work before it, so that a READ keeps its sink.
+bool Requester::execute_local() {
+  if (cursor_ != sends_.head()) return false;
+  ++cursor_;
+  qp_.execute_local();
+  return true;
+}
+
 bool Requester::may_start(const rdma::SendWqe& wqe) {
   if ((wqe.flags & IBV_SEND_FENCE) != 0 && fetches_ != 0) return false;
   const uint32_t in_flight = fetches_ + (awaits_rtr_response_ ? 1 : 0);
@@ -60,7 +65,7 @@ bool Requester::may_start(const rdma::SendWqe& wqe) {
 
 bool Requester::send_data(const rdma::SendWqe& wqe) {
   const bool invalidates = wqe.opcode == IBV_WR_SEND_WITH_INV;
-  const Header header = is_write(wqe)
+  const Header header = wqe.is_write()
                             ? Header{.opcode = Opcode::kWrite,
                                      .stag = usable_stag(wqe.rkey, wqe.length),
                                      .offset = wqe.remote_address + sent_}

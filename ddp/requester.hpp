@@ -33,6 +33,7 @@ class Requester {
 
  private:
   bool send_rtr();
+  bool execute_local();
   bool may_start(const rdma::SendWqe& wqe);
   bool send_data(const rdma::SendWqe& wqe);
   bool send_immediate(const rdma::SendWqe& wqe);

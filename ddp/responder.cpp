@@ -33,8 +33,12 @@ Fault denial(Layer layer, uint32_t stag, uint64_t offset, uint64_t length, Acces
   const bool ddp = layer == Layer::kDdp;
   Cause cause = ddp ? kInvalidStag : kRemoteInvalidStag;
   if (fault == AccessFault::kMissingRight && !ddp) cause = kRemoteRights;
-  if (fault == AccessFault::kOtherDomain) cause = ddp ? kOtherStream : kRemoteOtherStream;
-  if (fault == AccessFault::kOutOfBounds) cause = ddp ? kBounds : kRemoteBounds;
+  if (fault == AccessFault::kOtherDomain || fault == AccessFault::kOtherQp) {
+    cause = ddp ? kOtherStream : kRemoteOtherStream;
+  }
+  if (fault == AccessFault::kOutOfBounds || fault == AccessFault::kUnmapped) {
+    cause = ddp ? kBounds : kRemoteBounds;
+  }
   if (fault == AccessFault::kOutOfBounds && offset + (length - 1) < offset) {
     cause = ddp ? kWrap : kRemoteWrap;
   }
@@ -91,14 +95,16 @@ rdma::Access Responder::access(uint32_t stag, uint64_t offset, uint64_t length,
                                unsigned right) const {
   if (length == 0) return {};
   if ((qp_.attributes().qp_access_flags & right) == 0) return {{}, AccessFault::kMissingRight};
-  return qp_.domain().access(stag, offset, length, right);
+  return qp_.remote_access(stag, offset, length, right);
 }
 
 Check Responder::on_write(const Segment& segment) {
   const size_t size = segment.payload.size();
   const rdma::Access target = access(segment.stag, segment.offset, size, IBV_ACCESS_REMOTE_WRITE);
-  if (!target) return denial(Layer::kDdp, segment.stag, segment.offset, size, target.fault);
-  rdma::place(target.memory, segment.payload);
+  const AccessFault fault = target ? target.write(0, segment.payload) : target.fault;
+  if (fault != AccessFault::kNone) {
+    return denial(Layer::kDdp, segment.stag, segment.offset, size, fault);
+  }
   written_ = (std::exchange(writing_, !segment.last) ? written_ : 0) + uint32_t(size);
   return std::nullopt;
 }
@@ -121,7 +127,7 @@ Check Responder::on_send(const Segment& segment) {
 
   rdma::Arrival arrival{.length = received_, .solicited = segment.info().solicited};
   if (segment.info().invalidates) {
-    const AccessFault fault = qp_.domain().invalidate(segment.stag);
+    const AccessFault fault = qp_.remote_invalidate(segment.stag);
     if (fault != AccessFault::kNone) {
       return Fault{fault == AccessFault::kUnknownKey ? Cause::kRemoteInvalidStag
                                                      : Cause::kRemoteCannotInvalidate,
@@ -161,11 +167,11 @@ Check Responder::on_atomic(const Segment& segment) {
                  fmt::format("atomic operation {} has no meaning", uint8_t(atomic.operation))};
   }
   const rdma::Access target =
-      access(atomic.stag, atomic.offset, sizeof(uint64_t), IBV_ACCESS_REMOTE_ATOMIC);
+      access(atomic.stag, atomic.offset, sizeof(uint64_t), IBV_ACCESS_REMOTE_ATOMIC).paged_in();
   if (!target) {
     return denial(Layer::kRdmap, atomic.stag, atomic.offset, sizeof(uint64_t), target.fault);
   }
-  uint64_t* const aligned = rdma::aligned_word(atomic.offset, target.memory);
+  uint64_t* const aligned = target.aligned_word(atomic.offset);
   if (aligned == nullptr) {  // RFC 7306 section 8.2.
     return Fault{Cause::kStreamFailure,
                  fmt::format("{:#x} is not aligned to 8 bytes", atomic.offset)};
@@ -195,12 +201,11 @@ bool Responder::send_read_response(Read& read) {
   const auto piece = out_.send(header, read.length, [&](MutableBytes payload) {
     const rdma::Access source =
         access(read.source_stag, read.source_offset, payload.size(), IBV_ACCESS_REMOTE_READ);
-    if (!source) {
-      fault_ =
-          denial(Layer::kRdmap, read.source_stag, read.source_offset, read.length, source.fault);
+    const AccessFault fault = source ? source.read(0, payload) : source.fault;
+    if (fault != AccessFault::kNone) {
+      fault_ = denial(Layer::kRdmap, read.source_stag, read.source_offset, read.length, fault);
     }
-    Writer(payload).bytes(source.memory);
-    return bool(source);
+    return fault == AccessFault::kNone;
   });
   if (!piece) return false;
   read.sink_offset += *piece;

@@ -9,10 +9,13 @@ add_library(rocev2 STATIC
   icrc.cpp
   packet.cpp
   path.cpp
+  placement.cpp
   rc_endpoint.cpp
   replies.cpp
   requester.cpp
   responder.cpp
   send_window.cpp
-  ud_endpoint.cpp)
+  uc_endpoint.cpp
+  ud_endpoint.cpp
+  unreliable_endpoint.cpp)
 target_link_libraries(rocev2 PUBLIC stack_rdma PRIVATE PkgConfig::isal)

@@ -2,6 +2,7 @@
 
 #include "rocev2/admit.hpp"
 #include "rocev2/rc_endpoint.hpp"
+#include "rocev2/uc_endpoint.hpp"
 #include "rocev2/ud_endpoint.hpp"
 #include "stack/base/error.hpp"
 #include "stack/rdma/limits.hpp"
@@ -19,18 +20,22 @@ constexpr Duration kPushBackPause = 20us;
 }  // namespace
 
 Engine::Engine(const net::LinkProperties& link, Counters& counters, RandomSource random,
-               cm::Registry* registry)
+               cm::Registry* registry, net::GroupMember* groups)
     : link_(link),
       counters_(counters),
       random_(random),
       cm_(link_, counters, std::move(random), registry),
+      groups_(groups),
       endpoints_(kIndexMask + 1) {}
 
 std::unique_ptr<rdma::Endpoint> Engine::attach(rdma::QueuePair& qp) {
   const ibv_qp_type type = qp.setup().type;
-  if (type == IBV_QPT_RC) return std::make_unique<RcEndpoint>(*this, qp);
+  if (type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV) {
+    return std::make_unique<RcEndpoint>(*this, qp);
+  }
+  if (type == IBV_QPT_UC) return std::make_unique<UcEndpoint>(*this, qp);
   if (type == IBV_QPT_UD) return std::make_unique<UdEndpoint>(*this, qp);
-  refuse(EOPNOTSUPP, "qp_type {} is not supported; use IBV_QPT_RC or IBV_QPT_UD", unsigned(type));
+  refuse(EOPNOTSUPP, "qp_type {} is not supported; use RC, UC, UD or XRC", unsigned(type));
 }
 
 net::Flow Engine::resolve(const ibv_ah_attr& address, const rdma::Port& port) const {
@@ -44,12 +49,20 @@ void Engine::receive(net::Datagram& datagram, Time now) {
   counters_.add(Counter::kBytesReceived, datagram.payload.size());
   Packet packet;
   if (const auto drop = admit(datagram, packet)) return counters_.drop(*drop);
+  if (datagram.flow.destination.is_multicast()) return receive_for_group(packet, datagram, now);
   if (packet.destination_qp == cm::kManagementQp) return cm_.receive(packet, datagram.flow, now);
   Endpoint* const endpoint = endpoints_[packet.destination_qp & kIndexMask];
   if (endpoint == nullptr || packet.destination_qp >> kIndexBits != link_.qpn_prefix) {
     return counters_.drop(Drop::kUnknownQp);
   }
   endpoint->receive(packet, datagram, now);
+}
+
+void Engine::receive_for_group(const Packet& packet, const net::Datagram& datagram, Time now) {
+  const auto members = groups_.members({datagram.flow.destination, datagram.flow.interface});
+  if (members.empty()) return counters_.drop(Drop::kOtherAddress);
+  if (packet.destination_qp != kMulticastQp) return counters_.drop(Drop::kUnknownQp);
+  for (Endpoint* const member : members) member->receive(packet, datagram, now);
 }
 
 size_t Engine::transmit(net::DatagramSender& sender, Time now) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "rocev2/cm/manager.hpp"
+#include "rocev2/groups.hpp"
 #include "rocev2/outbox.hpp"
 #include "rocev2/send_window.hpp"
 #include "stack/base/counters.hpp"
@@ -54,7 +55,7 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   };
 
   Engine(const net::LinkProperties& link, Counters& counters, RandomSource random,
-         cm::Registry* registry = nullptr);
+         cm::Registry* registry = nullptr, net::GroupMember* groups = nullptr);
 
   std::unique_ptr<rdma::Endpoint> attach(rdma::QueuePair& qp) override;
   std::unique_ptr<rdma::Connector> open_connector(rdma::Service service) override {
@@ -73,6 +74,7 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   /// The buffer that `path` leads to. On sockets, each QP number prefix at an address has its own.
   std::shared_ptr<PeerBuffer> peer_buffer(const Path& path);
   const cm::Manager& cm() const { return cm_; }
+  Groups<Endpoint>& groups() { return groups_; }
 
   /// The memory of the datagrams that wait for a receive, at all QPs together.
   size_t waiting_bytes = 0;
@@ -82,6 +84,7 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   using List = boost::intrusive::list<Endpoint, boost::intrusive::base_hook<Hook<Tag>>,
                                       boost::intrusive::constant_time_size<false>>;
 
+  void receive_for_group(const Packet& packet, const net::Datagram& datagram, Time now);
   uint32_t enrol(Endpoint& endpoint);
   void withdraw(uint32_t number);
   void wake(Endpoint& endpoint);
@@ -90,6 +93,7 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   Counters& counters_;
   RandomSource random_;
   cm::Manager cm_;
+  Groups<Endpoint> groups_;
   /// By the low 16 bits of the QP number.
   std::vector<Endpoint*> endpoints_;
   size_t endpoint_count_ = 0;

@@ -8,9 +8,9 @@
 namespace softrnic::roce {
 
 /// The top three bits of an opcode.
-enum class Service : uint8_t { kRc = 0x00, kUc = 0x20, kUd = 0x60 };
+enum class Service : uint8_t { kRc = 0x00, kUc = 0x20, kUd = 0x60, kXrc = 0xa0 };
 
-/// RC's opcodes. UC and UD use some of the same, under their own Service bits.
+/// RC's opcodes. XRC uses the same, and UC and UD some of them, under their own Service bits.
 enum class Opcode : uint8_t {
   kSendFirst = 0x00,
   kSendMiddle,
@@ -35,6 +35,7 @@ enum class Opcode : uint8_t {
   kFetchAdd,
   kSendLastInvalidate = 0x16,
   kSendOnlyInvalidate,
+  kAtomicWrite = 0x1d,
   kCnp = 0x81,
 };
 
@@ -43,6 +44,9 @@ constexpr Service service_of(Opcode opcode) { return Service(uint8_t(opcode) & 0
 constexpr Opcode under(Service service, Opcode opcode) {
   return Opcode(uint8_t(service) | uint8_t(opcode));
 }
+
+/// What `under` was given.
+constexpr Opcode as_rc(Opcode opcode) { return Opcode(uint8_t(opcode) & 0x1f); }
 
 enum class Operation : uint8_t {
   kUnknown,
@@ -56,6 +60,7 @@ enum class Operation : uint8_t {
   kAck,
   kAtomicAck,
   kCnp,
+  kAtomicWrite,
 };
 
 /// A packet's place in its message, and its parts, in the order of the wire.
@@ -71,6 +76,8 @@ enum Trait : uint16_t {
   kImmediate = 1 << 7,
   kIeth = 1 << 8,
   kPayload = 1 << 9,
+  /// It comes first, right after the BTH.
+  kXrcEth = 1 << 10,
 };
 
 inline constexpr size_t kBthSize = 12;
@@ -79,13 +86,19 @@ inline constexpr size_t kIcrcSize = 4;
 struct OpcodeInfo {
   constexpr OpcodeInfo() = default;
   constexpr OpcodeInfo(Operation what, unsigned with) : operation(what), traits(uint16_t(with)) {
-    header_size = uint8_t(kBthSize + (has(kDeth) ? 8 : 0) + (has(kReth) ? 16 : 0) +
-                          (has(kAtomicEth) ? 28 : 0) + (has(kAeth) ? 4 : 0) +
-                          (has(kAtomicAckEth) ? 8 : 0) + (has(kImmediate) || has(kIeth) ? 4 : 0));
+    header_size =
+        uint8_t(kBthSize + (has(kXrcEth) ? 4 : 0) + (has(kDeth) ? 8 : 0) + (has(kReth) ? 16 : 0) +
+                (has(kAtomicEth) ? 28 : 0) + (has(kAeth) ? 4 : 0) + (has(kAtomicAckEth) ? 8 : 0) +
+                (has(kImmediate) || has(kIeth) ? 4 : 0));
   }
 
   constexpr bool has(Trait trait) const { return (traits & trait) == trait; }
   constexpr bool is_response() const { return operation == Operation::kReadResponse || has(kAeth); }
+  /// Whether a request has a response of its own, rather than an ACK.
+  constexpr bool is_answered() const {
+    return operation == Operation::kRead || operation == Operation::kAtomic ||
+           operation == Operation::kAtomicWrite;
+  }
 
   Operation operation = Operation::kUnknown;
   uint8_t header_size = 0;
@@ -120,6 +133,12 @@ inline constexpr std::array<OpcodeInfo, 256> kOpcodes = [] {
   rc(Opcode::kAtomicAck) = {kAtomicAck, kOnly | kAeth | kAtomicAckEth};
   rc(Opcode::kCompareSwap) = {kAtomic, kOnly | kAtomicEth};
   rc(Opcode::kFetchAdd) = {kAtomic, kOnly | kAtomicEth};
+  rc(Opcode::kAtomicWrite) = {kAtomicWrite, kOnly | kReth | kPayload};
+  for (size_t code = 0; code < size_t(Service::kUc); ++code) {
+    const OpcodeInfo& info = table[code];
+    table[size_t(Service::kXrc) + code] = {
+        info.operation, info.traits | (info.is_response() ? 0U : unsigned{kXrcEth})};
+  }
   for (size_t code = 0; code <= size_t(Opcode::kWriteOnlyImmediate); ++code) {
     table[size_t(Service::kUc) + code] = table[code];
   }

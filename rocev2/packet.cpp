@@ -10,6 +10,7 @@ constexpr uint8_t kVersionBits = 0x0f;
 constexpr uint8_t kAckRequestBit = 0x80;
 
 void read_extended_headers(Reader& in, const OpcodeInfo& info, Headers& headers) {
+  if (info.has(kXrcEth)) headers.srq = in.u32() & 0xffffff;
   if (info.has(kDeth)) {
     headers.qkey = in.u32();
     headers.source_qp = in.u32() & 0xffffff;
@@ -29,6 +30,7 @@ void read_extended_headers(Reader& in, const OpcodeInfo& info, Headers& headers)
 }
 
 void write_extended_headers(Writer& out, const OpcodeInfo& info, const Headers& headers) {
+  if (info.has(kXrcEth)) out.u32(headers.srq);
   if (info.has(kDeth)) {
     out.u32(headers.qkey);
     out.u32(headers.source_qp);

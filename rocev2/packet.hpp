@@ -11,6 +11,8 @@
 namespace softrnic::roce {
 
 inline constexpr uint16_t kUdpPort = 4791;
+/// The destination QP of every packet to a group.
+inline constexpr uint32_t kMulticastQp = 0xffffff;
 
 enum class NakCode : uint8_t { kSequence, kInvalidRequest, kRemoteAccess, kRemoteOperation };
 
@@ -68,6 +70,8 @@ struct Headers {
   uint64_t compare = 0;
   /// What an atomic found.
   uint64_t original = 0;
+  /// The SRQ that an XRC request goes to.
+  uint32_t srq = 0;
 
   const OpcodeInfo& info() const { return info_of(opcode); }
   bool operator==(const Headers&) const = default;

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "rocev2/opcode.hpp"
 #include "stack/base/error.hpp"
 #include "stack/net/frame.hpp"
 #include "stack/rdma/limits.hpp"
+#include "stack/rdma/qp_attributes.hpp"
 
 namespace softrnic::roce {
 namespace {
@@ -35,7 +35,8 @@ uint32_t flow_label_for(uint32_t local_qp, uint32_t remote_qp) {
 
 ibv_mtu path_mtu_for(uint32_t ethernet_mtu) {
   const size_t overhead = net::kIpv6HeaderSize + net::kUdpHeaderSize +
-                          info_of(Opcode::kWriteOnlyImmediate).header_size + kIcrcSize;
+                          info_of(under(Service::kXrc, Opcode::kWriteOnlyImmediate)).header_size +
+                          kIcrcSize;
   ibv_mtu mtu = IBV_MTU_4096;
   while (mtu > IBV_MTU_256 && rdma::mtu_bytes(mtu) + overhead > ethernet_mtu) {
     mtu = ibv_mtu(mtu - 1);
@@ -56,8 +57,8 @@ net::Flow resolve_address(const ibv_ah_attr& address, const rdma::Port& port) {
            "ah_attr.grh.sgid_index {} holds no GID; {}", address.grh.sgid_index, list_gids(port));
   }
   const net::IpAddress destination(address.grh.dgid.raw);
-  if (destination.is_unspecified() || destination.is_multicast()) {
-    refuse(EINVAL, "ah_attr.grh.dgid is {}, which is not one peer's address",
+  if (destination.is_unspecified()) {
+    refuse(EINVAL, "ah_attr.grh.dgid is {}, which is not a peer's address",
            destination.to_string());
   }
   if (destination.is_v4() != source->is_v4()) {
@@ -83,6 +84,27 @@ Path make_path(net::Flow flow, uint32_t local_qp, uint32_t remote_qp, uint32_t m
   flow.destination_port = link.udp_port;
   flow.stream = remote_qp;
   return {flow, remote_qp, mtu};
+}
+
+ibv_qp_attr plan_connected_change(const rdma::QueuePair& qp, const ibv_qp_attr& change, int mask,
+                                  const rdma::Port& port) {
+  const ibv_qp_attr next = rdma::apply_change(qp.setup().type, qp.attributes(), change, mask, port);
+  if (!makes_path(qp.state(), next.qp_state)) return next;
+  if (const net::IpAddress peer = resolve_address(next.ah_attr, port).destination;
+      peer.is_multicast()) {
+    refuse(EINVAL, "ah_attr.grh.dgid is {}, which is not one peer's address", peer.to_string());
+  }
+  return next;
+}
+
+Path connected_path(const rdma::QueuePair& qp, const rdma::Port& port,
+                    const net::LinkProperties& link) {
+  const ibv_qp_attr& attributes = qp.attributes();
+  Path path = make_path(resolve_address(attributes.ah_attr, port), qp.number(),
+                        attributes.dest_qp_num, rdma::mtu_bytes(attributes.path_mtu), link);
+  const ibv_qp_type type = qp.setup().type;
+  if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV) path.service = Service::kXrc;
+  return path;
 }
 
 }  // namespace softrnic::roce

@@ -5,8 +5,9 @@
 
 #include <algorithm>
 
+#include "rocev2/opcode.hpp"
 #include "stack/net/datagram.hpp"
-#include "stack/rdma/port.hpp"
+#include "stack/rdma/queue_pair.hpp"
 
 namespace softrnic::roce {
 
@@ -14,7 +15,12 @@ struct Path {
   net::Flow flow;
   uint32_t remote_qp = 0;
   uint32_t mtu = 0;
+  /// Of a reliable connection: RC or XRC.
+  Service service = Service::kRc;
 
+  bool is_answered_by(const net::Flow& other) const {
+    return other.source == flow.destination && other.destination == flow.source;
+  }
   /// An empty message still takes one packet.
   uint32_t packets(uint32_t length) const { return length <= mtu ? 1 : (length - 1) / mtu + 1; }
   /// The payload of the packet that starts at `offset`.
@@ -32,5 +38,17 @@ net::Flow resolve_address(const ibv_ah_attr& address, const rdma::Port& port);
 /// Gives `flow` its UDP ports, and a flow label if it has none.
 Path make_path(net::Flow flow, uint32_t local_qp, uint32_t remote_qp, uint32_t mtu,
                const net::LinkProperties& link);
+
+// For RC, XRC and UC.
+
+/// Whether the move gives a QP its peer.
+constexpr bool makes_path(ibv_qp_state from, ibv_qp_state to) {
+  return to == IBV_QPS_RTR || (to == IBV_QPS_SQD && from == IBV_QPS_SQD);
+}
+/// As `rdma::Endpoint::plan_change`.
+ibv_qp_attr plan_connected_change(const rdma::QueuePair& qp, const ibv_qp_attr& change, int mask,
+                                  const rdma::Port& port);
+Path connected_path(const rdma::QueuePair& qp, const rdma::Port& port,
+                    const net::LinkProperties& link);
 
 }  // namespace softrnic::roce

@@ -2,28 +2,20 @@
 
 #include <utility>
 
-#include "stack/rdma/qp_attributes.hpp"
-
 namespace softrnic::roce {
-namespace {
-
-bool makes_path(ibv_qp_state from, ibv_qp_state to) {
-  return to == IBV_QPS_RTR || (to == IBV_QPS_SQD && from == IBV_QPS_SQD);
-}
-
-}  // namespace
 
 uint32_t RcEndpoint::opcodes() const {
-  return rdma::opcode_set(IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE,
-                          IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP,
-                          IBV_WR_ATOMIC_FETCH_AND_ADD);
+  if (!has_requester()) return 0;
+  return rdma::kLocalOpcodes |
+         rdma::opcode_set(IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_SEND_WITH_INV,
+                          IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ,
+                          IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD,
+                          IBV_WR_ATOMIC_WRITE);
 }
 
 ibv_qp_attr RcEndpoint::plan_change(const ibv_qp_attr& change, int mask,
                                     const rdma::Port& port) const {
-  const ibv_qp_attr next = rdma::apply_change(IBV_QPT_RC, qp_.attributes(), change, mask, port);
-  if (makes_path(qp_.state(), next.qp_state)) resolve_address(next.ah_attr, port);
-  return next;
+  return plan_connected_change(qp_, change, mask, port);
 }
 
 void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
@@ -35,12 +27,10 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
     return;
   }
   if (makes_path(previous, state)) {
-    const ibv_qp_attr& attributes = qp_.attributes();
-    path_ = make_path(resolve_address(attributes.ah_attr, port), number(), attributes.dest_qp_num,
-                      rdma::mtu_bytes(attributes.path_mtu), engine().link());
+    path_ = connected_path(qp_, port, engine().link());
     if (!responder_) responder_.emplace(qp_, path_, engine().counters());
     responder_->replies().set_limit(qp_.attributes().max_dest_rd_atomic);
-  } else if (!requester_) {
+  } else if (!requester_ && has_requester()) {
     window_.emplace(engine().peer_buffer(path_),
                     engine().link().capacity(packet_size(Opcode::kWriteFirst, path_.mtu)),
                     [this] { wake(); });
@@ -51,17 +41,17 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
 }
 
 void RcEndpoint::receive(const Packet& packet, const net::Datagram& datagram, Time now) {
-  const net::Flow& flow = datagram.flow;
   Counters& counters = engine().counters();
   if (!responder_ || qp_.state() == IBV_QPS_ERR) return counters.drop(Drop::kWrongState);
-  if (flow.source != path_.flow.destination || flow.destination != path_.flow.source) {
-    return counters.drop(Drop::kWrongPeer);
-  }
+  if (!path_.is_answered_by(datagram.flow)) return counters.drop(Drop::kWrongPeer);
   if (packet.opcode == Opcode::kCnp) return counters.add(Counter::kCnpsReceived);
-  if (service_of(packet.opcode) != Service::kRc) return counters.drop(Drop::kBadOpcode);
+  if (service_of(packet.opcode) != path_.service) return counters.drop(Drop::kBadOpcode);
 
   if (!packet.info().is_response()) {
-    if (!std::exchange(established_, true) && !requester_) qp_.raise(IBV_EVENT_COMM_EST);
+    if (qp_.setup().type == IBV_QPT_XRC_SEND) return counters.drop(Drop::kBadOpcode);
+    if (!std::exchange(established_, true) && qp_.state() == IBV_QPS_RTR) {
+      qp_.raise(IBV_EVENT_COMM_EST);
+    }
     responder_->on_request(packet, now);
   } else if (requester_) {
     requester_->on_response(packet, now);
@@ -109,7 +99,7 @@ void RcEndpoint::settle() {
   if (qp_.state() == IBV_QPS_ERR) {
     stop_requester();
     qp_.flush_if_failed();
-  } else if (qp_.attributes().sq_draining != 0 && requester_->idle()) {
+  } else if (qp_.attributes().sq_draining != 0 && (!requester_ || requester_->idle())) {
     qp_.finish_draining();
   }
 }

@@ -1,4 +1,5 @@
-// One RC QP on the wire: a requester and a responder that follow the QP's state.
+// One RC QP on the wire: a requester and a responder that follow the QP's state. An XRC QP is one
+// of those two halves.
 #pragma once
 
 #include <optional>
@@ -26,6 +27,7 @@ class RcEndpoint final : public Engine::Endpoint {
   void release_ack() override;
 
  private:
+  bool has_requester() const { return qp_.setup().type != IBV_QPT_XRC_RECV; }
   void stop_requester();
   void settle();
 

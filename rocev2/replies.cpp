@@ -23,14 +23,15 @@ void Replies::add_read(const Packet& request, uint32_t msn) {
   reply.packets = reply.end = path_.packets(request.remote.length);
   reply.msn = msn;
   reply.range = request.remote;
+  reply.srq = request.srq;
   add(reply);
 }
 
-void Replies::add_atomic(Psn psn, uint64_t original, uint32_t msn) {
+void Replies::add_atomic(const Packet& request, uint64_t original, uint32_t msn) {
   Reply reply;
-  reply.psn = psn;
+  reply.psn = request.psn;
   reply.msn = msn;
-  reply.atomic = true;
+  reply.operation = request.info().operation;
   reply.original = original;
   add(reply);
 }
@@ -43,13 +44,13 @@ void Replies::add(const Reply& reply) {
 
 // Newest first: after the PSNs have wrapped, a stale entry may have the same number.
 bool Replies::repeat(const Packet& request) {
-  const bool atomic = request.info().operation == Operation::kAtomic;
-  const uint32_t packets = atomic ? 1 : path_.packets(request.remote.length);
+  const Operation operation = request.info().operation;
+  const uint32_t packets = operation == Operation::kRead ? path_.packets(request.remote.length) : 1;
   for (uint64_t position = history_.tail(); position-- != history_.head();) {
     Reply& reply = history_[position];
     const int32_t index = request.psn - reply.psn;
     if (index < 0 || uint32_t(index) >= reply.packets) continue;
-    if (reply.atomic != atomic || uint32_t(index) + packets > reply.packets) return false;
+    if (reply.operation != operation || uint32_t(index) + packets > reply.packets) return false;
     reply.begin = reply.next = uint32_t(index);
     reply.end = reply.begin + packets;
     reply.range = request.remote;
@@ -76,25 +77,29 @@ std::optional<Replies::Denied> Replies::transmit(Outbox& out) {
     headers.msn = reply.msn;
     headers.original = reply.original;
     rdma::Access data;
-    if (!reply.atomic) {
+    if (reply.operation != Operation::kAtomic) {
       headers.opcode = read_response_opcode(reply.next == reply.begin, reply.next + 1 == reply.end);
       const RemoteRange& range = reply.range;
       const uint64_t offset = uint64_t{reply.next - reply.begin} * path_.mtu;
-      if (range.length != 0) {
-        data = domain_.access(range.rkey, range.address + offset, path_.piece(range.length, offset),
-                              IBV_ACCESS_REMOTE_READ);
+      // An atomic WRITE is answered like an empty READ.
+      if (reply.operation == Operation::kRead && range.length != 0) {
+        data =
+            qp_.remote_access(range.rkey, range.address + offset, path_.piece(range.length, offset),
+                              IBV_ACCESS_REMOTE_READ, reply.srq);
       }
     }
+    headers.opcode = under(path_.service, headers.opcode);
+    const auto copy = [&](MutableBytes payload) {
+      data.fault = data.read(0, payload);
+      return bool(data);
+    };
+    const bool left = data && out.send(path_, headers, data.memory.size(), copy);
     if (!data) {
       history_.clear();
       cursor_ = history_.tail();
       return Denied{headers.psn, data.fault};
     }
-    const auto copy = [&](MutableBytes payload) {
-      Writer(payload).bytes(data.memory);
-      return true;
-    };
-    if (!out.send(path_, headers, data.memory.size(), copy)) break;
+    if (!left) break;
     ++reply.next;
   }
   return std::nullopt;

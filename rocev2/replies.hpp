@@ -5,7 +5,7 @@
 
 #include "rocev2/outbox.hpp"
 #include "stack/base/ring.hpp"
-#include "stack/rdma/memory.hpp"
+#include "stack/rdma/queue_pair.hpp"
 
 namespace softrnic::roce {
 
@@ -17,7 +17,7 @@ class Replies {
     rdma::AccessFault fault;
   };
 
-  Replies(const rdma::ProtectionDomain& domain, const Path& path) : domain_(domain), path_(path) {}
+  Replies(const rdma::QueuePair& qp, const Path& path) : qp_(qp), path_(path) {}
 
   /// `limit` is the QP's `max_dest_rd_atomic`.
   void set_limit(size_t limit);
@@ -26,7 +26,7 @@ class Replies {
   bool pending() const { return cursor_ != history_.tail(); }
 
   void add_read(const Packet& request, uint32_t msn);
-  void add_atomic(Psn psn, uint64_t original, uint32_t msn);
+  void add_atomic(const Packet& request, uint64_t original, uint32_t msn);
   /// Answers a duplicate request again, and runs nothing twice. False if it is not remembered.
   bool repeat(const Packet& request);
 
@@ -38,7 +38,8 @@ class Replies {
     Psn psn;
     uint32_t packets = 1;
     uint32_t msn = 0;
-    bool atomic = false;
+    uint32_t srq = 0;
+    Operation operation = Operation::kRead;
     bool sent_once = false;
     /// The latest request asked for packets `begin` to `end`; `range` starts at `begin`.
     uint32_t begin = 0;
@@ -50,7 +51,7 @@ class Replies {
 
   void add(const Reply& reply);
 
-  const rdma::ProtectionDomain& domain_;
+  const rdma::QueuePair& qp_;
   const Path& path_;
   Ring<Reply> history_;
   /// The oldest reply that has packets left to send.

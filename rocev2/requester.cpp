@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "rocev2/data_headers.hpp"
 #include "rocev2/timing.hpp"
 #include "stack/rdma/limits.hpp"
 
@@ -31,7 +32,7 @@ void Requester::on_response(const Packet& response, Time now) {
     return counters_.drop(Drop::kUnexpectedResponse);
   }
   const uint64_t number = acknowledged_ + uint32_t(ahead);
-  if (response.opcode == Opcode::kAck) return on_ack(response, number, now);
+  if (as_rc(response.opcode) == Opcode::kAck) return on_ack(response, number, now);
   if (response.syndrome.kind() != Syndrome::Kind::kAck) {
     return counters_.drop(Drop::kUnexpectedResponse);
   }
@@ -91,17 +92,19 @@ void Requester::on_error_nak(NakCode code) {
 // rxe starts a resumed READ with MIDDLE, so only the PSN and the length place a packet.
 void Requester::on_fetched(const Packet& response, Time now) {
   const rdma::SendWqe& wqe = sends_.front();
-  const bool atomic = response.opcode == Opcode::kAtomicAck;
-  if (!wqe.fetches() || atomic != wqe.is_atomic()) {
+  const bool atomic = as_rc(response.opcode) == Opcode::kAtomicAck;
+  if (!wqe.is_answered() || atomic != wqe.is_atomic()) {
     return qp_.fail_send(IBV_WC_BAD_RESP_ERR, "the response is of another kind than the request");
   }
   const uint64_t offset = (acknowledged_ - wqe.position) * path_.mtu;
   const Bytes data = atomic ? bytes_of(response.original) : response.payload;
-  if (data.size() != path_.piece(wqe.length, offset)) {
+  // An atomic WRITE is answered like an empty READ.
+  const uint32_t due = wqe.fetches() ? path_.piece(wqe.length, offset) : 0;
+  if (data.size() != due) {
     return qp_.fail_send(
         IBV_WC_BAD_RESP_ERR,
         fmt::format("a READ response has {} bytes, not {}; do the path MTUs differ?", data.size(),
-                    path_.piece(wqe.length, offset)));
+                    due));
   }
   const rdma::AccessFault fault = qp_.domain().scatter(wqe.list(), offset, data);
   if (fault != rdma::AccessFault::kNone) {
@@ -114,7 +117,7 @@ void Requester::on_fetched(const Packet& response, Time now) {
 // one's response was lost: then this returns false.
 bool Requester::acknowledge_before(uint64_t number, Time now) {
   while (acknowledged_ < number) {
-    if (sends_.front().fetches()) {
+    if (sends_.front().is_answered()) {
       on_gap(now);
       return false;
     }
@@ -189,11 +192,15 @@ bool Requester::transmit(Outbox& out) {
   uint32_t used = 0;
   while (used < turn && has_work()) {
     rdma::SendWqe& wqe = sends_[cursor_];
+    if (wqe.is_local()) {
+      if (execute_local()) continue;
+      break;
+    }
     if (cursor_ == started_ && !start(wqe)) break;
     // The timer runs from the attempt, so that a link that never takes the packet ends in an error.
     if (timeout_ == kNever) timeout_ = ack_deadline(qp_.attributes().timeout, out.now());
     const uint32_t packets =
-        wqe.fetches() ? send_fetch(wqe, out) : send_data(wqe, used + 1 == turn, out);
+        wqe.is_answered() ? send_fetch(wqe, out) : send_data(wqe, used + 1 == turn, out);
     if (packets == 0) break;
     if (next_ < sent_) counters_.add(Counter::kRetransmittedPackets);
     used += packets;
@@ -208,6 +215,14 @@ bool Requester::transmit(Outbox& out) {
 bool Requester::has_work() const {
   if (qp_.state() == IBV_QPS_ERR || rnr_end_ != kNever) return false;
   return cursor_ != (qp_.state() == IBV_QPS_SQD ? started_ : sends_.tail());
+}
+
+// It waits for all the work before it, which may need its key again to repeat a packet.
+bool Requester::execute_local() {
+  if (cursor_ != sends_.head()) return false;
+  qp_.execute_local();
+  cursor_ = started_ = sends_.head();
+  return true;
 }
 
 bool Requester::start(rdma::SendWqe& wqe) {
@@ -227,19 +242,11 @@ bool Requester::start(rdma::SendWqe& wqe) {
 uint32_t Requester::send_data(const rdma::SendWqe& wqe, bool last_of_turn, Outbox& out) {
   const uint64_t offset = (next_ - wqe.position) * path_.mtu;
   const uint32_t size = path_.piece(wqe.length, offset);
-  const bool last = offset + size == wqe.length;
-  const bool write = wqe.opcode == IBV_WR_RDMA_WRITE || wqe.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-  const bool immediate =
-      wqe.opcode == IBV_WR_SEND_WITH_IMM || wqe.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-
-  Headers headers;
-  headers.opcode = data_opcode(write, offset == 0, last, immediate);
+  Headers headers = data_headers(path_.service, wqe, offset, size);
   headers.psn = first_psn_ + next_;
-  headers.solicited = last && (!write || immediate) && (wqe.flags & IBV_SEND_SOLICITED) != 0;
   // Ask in mid-message too, so that the window opens again before it has closed.
-  headers.ack_request = last || last_of_turn || since_ack_request_ + 1 >= window_.size() / 2;
-  headers.remote = {wqe.remote_address, wqe.rkey, wqe.length};
-  headers.immediate = boost::endian::big_to_native(wqe.immediate);
+  headers.ack_request =
+      offset + size == wqe.length || last_of_turn || since_ack_request_ + 1 >= window_.size() / 2;
 
   rdma::AccessFault fault = rdma::AccessFault::kNone;
   const bool sent = out.send(path_, headers, qp_, wqe, offset, size, fault);
@@ -265,8 +272,11 @@ uint32_t Requester::send_fetch(const rdma::SendWqe& wqe, Outbox& out) {
   headers.psn = first_psn_ + next_;
   headers.ack_request = true;
   headers.remote = {wqe.remote_address + offset, wqe.rkey, uint32_t(length)};
+  headers.srq = wqe.remote_queue;
   if (wqe.opcode == IBV_WR_RDMA_READ) {
     headers.opcode = Opcode::kReadRequest;
+  } else if (wqe.opcode == IBV_WR_ATOMIC_WRITE) {
+    headers.opcode = Opcode::kAtomicWrite;
   } else if (wqe.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
     headers.opcode = Opcode::kFetchAdd;
     headers.swap_or_add = wqe.compare_or_add;
@@ -275,7 +285,12 @@ uint32_t Requester::send_fetch(const rdma::SendWqe& wqe, Outbox& out) {
     headers.swap_or_add = wqe.swap;
     headers.compare = wqe.compare_or_add;
   }
-  if (!out.send(path_, headers)) return 0;
+  headers.opcode = under(path_.service, headers.opcode);
+  rdma::AccessFault fault = rdma::AccessFault::kNone;
+  if (!out.send(path_, headers, qp_, wqe, 0, wqe.fetches() ? 0 : wqe.length, fault)) {
+    if (fault != rdma::AccessFault::kNone) fail_locally(fault);
+    return 0;
+  }
   fetches_.push(next_ + packets);
   return packets;
 }

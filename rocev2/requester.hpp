@@ -1,4 +1,4 @@
-// The requester of an RC QP: turns send WQEs into packets, and responses into completions.
+// The requester of an RC or XRC QP: turns send WQEs into packets, and responses into completions.
 #pragma once
 
 #include "rocev2/outbox.hpp"
@@ -34,6 +34,7 @@ class Requester {
   void run_timers(Time now);
 
   bool has_work() const;
+  bool execute_local();
   bool start(rdma::SendWqe& wqe);
   uint32_t send_data(const rdma::SendWqe& wqe, bool last_of_turn, Outbox& out);
   uint32_t send_fetch(const rdma::SendWqe& wqe, Outbox& out);

@@ -1,11 +1,11 @@
-// The responder of an RC QP: checks requests, carries them out, and acknowledges them.
+// The responder of an RC or XRC QP: checks requests, carries them out, and acknowledges them.
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "rocev2/ack_hold.hpp"
 #include "rocev2/outbox.hpp"
+#include "rocev2/placement.hpp"
 #include "rocev2/replies.hpp"
 #include "stack/rdma/queue_pair.hpp"
 
@@ -25,13 +25,8 @@ class Responder {
   Replies& replies() { return replies_; }
 
  private:
-  /// A request that ends the connection. The reason is built only then.
-  struct Fault {
-    NakCode code;
-    std::string reason;
-    /// If set, the receive in use reports the fault, and no async event does.
-    std::optional<ibv_wc_status> receive_status;
-  };
+  /// A fault ends the connection.
+  using Fault = RequestFault;
   using Check = std::optional<Fault>;
 
   /// One Acknowledge packet covers everything before it, so only the latest is kept.
@@ -42,13 +37,9 @@ class Responder {
   void report_not_ready();
   void refuse(const Fault& fault, Psn psn);
 
-  Check check_opcode_order(const Packet& request) const;
-  Check check_operation(const Packet& request) const;
-  Check check_length(const Packet& request) const;
+  Check check_operation(const Packet& request);
 
   Check execute(const Packet& request);
-  Check execute_send(const Packet& request);
-  Check execute_write(const Packet& request);
   Check execute_read(const Packet& request);
   Check execute_atomic(const Packet& request);
   void advance(const Packet& request, Time now);
@@ -57,16 +48,12 @@ class Responder {
   rdma::QueuePair& qp_;
   const Path& path_;
   Counters& counters_;
+  Placement placement_;
   Replies replies_;
   AckHold hold_;
 
   Psn expected_psn_;
   uint32_t msn_ = 0;
-
-  /// The SEND or WRITE that has begun and not ended.
-  std::optional<Operation> message_;
-  uint32_t received_ = 0;
-  RemoteRange target_;
 
   Owed owed_ = Owed::kNothing;
   /// A NAK has named `expected_psn_`; the packets behind it are dropped in silence.

@@ -15,11 +15,14 @@ target_link_libraries(stack_net PUBLIC stack_base)
 add_subdirectory(net/tcp)
 
 add_library(stack_rdma STATIC
+  rdma/access.cpp
   rdma/completion_queue.cpp
   rdma/connector.cpp
   rdma/memory.cpp
+  rdma/memory_window.cpp
   rdma/qp_attributes.cpp
   rdma/queue_pair.cpp
+  rdma/shared_receive_queue.cpp
   rdma/work_queue.cpp)
 target_link_libraries(stack_rdma PUBLIC stack_net)
 

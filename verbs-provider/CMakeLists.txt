@@ -39,11 +39,18 @@ add_library(shim SHARED
   abi/cm_hooks.cpp
   abi/completions.cpp
   abi/devices.cpp
+  abi/domains.cpp
   abi/entry.cpp
+  abi/extended_cqs.cpp
+  abi/extended_qps.cpp
+  abi/listing.cpp
   abi/memory.cpp
   abi/path_hooks.cpp
+  abi/posting.cpp
   abi/queries.cpp
   abi/queue_pairs.cpp
+  abi/send_batch.cpp
+  abi/shared_receive_queues.cpp
   abi/unsupported.cpp
   cm/commands.cpp
   cm/id.cpp

@@ -22,13 +22,19 @@ ibv_device_attr device_attributes(const rdma::Port& port) {
   device.vendor_id = kVendorId;
   device.max_mr_size = UINT64_MAX;
   device.page_size_cap = ~uint64_t{0xfff};
-  device.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID;
+  device.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_PORT_ACTIVE_EVENT |
+                            IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
+                            IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
   device.max_qp = rdma::kMaxQps;
   device.max_qp_wr = rdma::kMaxQueueDepth;
   device.max_sge = device.max_sge_rd = rdma::kMaxSges;
   device.max_cq = rdma::kMaxCqs;
   device.max_cqe = rdma::kMaxCqEntries;
   device.max_mr = rdma::kMaxRegions;
+  device.max_mw = rdma::kMaxWindows;
+  device.max_srq = rdma::kMaxSrqs;
+  device.max_srq_wr = rdma::kMaxSrqDepth;
+  device.max_srq_sge = rdma::kMaxSges;
   device.max_pd = rdma::kMaxPds;
   device.max_qp_rd_atom = device.max_qp_init_rd_atom = rdma::kMaxReadsAndAtomics;
   device.max_res_rd_atom = rdma::kMaxQps * rdma::kMaxReadsAndAtomics;
@@ -37,9 +43,30 @@ ibv_device_attr device_attributes(const rdma::Port& port) {
   device.max_pkeys = 1;
   device.phys_port_cnt = 1;
   if (!port.capabilities.ip_gids) return device;
-  device.device_cap_flags |= IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_RC_RNR_NAK_GEN;
+  device.device_cap_flags |=
+      IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC;
+  device.max_mcast_grp = rdma::kMaxGroups;
+  device.max_mcast_qp_attach = rdma::kMaxQpsInGroup;
+  device.max_total_mcast_qp_attach = rdma::kMaxGroups * rdma::kMaxQpsInGroup;
   device.max_ah = rdma::kMaxAddressHandles;
   device.local_ca_ack_delay = roce::kLeastAckTimeout;
+  return device;
+}
+
+ibv_device_attr_ex extended_device_attributes(const rdma::Port& port) {
+  constexpr uint32_t kDatagrams =
+      IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  constexpr uint32_t kUnreliable = kDatagrams | IBV_ODP_SUPPORT_WRITE;
+  constexpr uint32_t kReliable = kUnreliable | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+  ibv_device_attr_ex device{device_attributes(port)};
+  device.device_cap_flags_ex = device.orig_attr.device_cap_flags;
+  device.phys_port_cnt_ex = device.orig_attr.phys_port_cnt;
+  device.completion_timestamp_mask = UINT64_MAX;
+  device.hca_core_clock = 1'000'000;  // In kHz: it counts nanoseconds.
+  device.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT, {kReliable}};
+  if (!port.capabilities.ip_gids) return device;
+  device.odp_caps.per_transport_caps = {kReliable, kUnreliable, kDatagrams};
+  device.xrc_odp_caps = kReliable & ~uint32_t{IBV_ODP_SUPPORT_RECV};
   return device;
 }
 

@@ -13,6 +13,7 @@ namespace softrnic::provider {
 inline constexpr std::string_view kRateText = "40 Gb/sec (4X QDR)";
 
 ibv_device_attr device_attributes(const rdma::Port& port);
+ibv_device_attr_ex extended_device_attributes(const rdma::Port& port);
 ibv_port_attr port_attributes(const rdma::Port& port);
 
 size_t gid_table_size(const rdma::Port& port);

@@ -18,7 +18,7 @@ class RoceBackend final : public Backend {
  public:
   RoceBackend(Wire& wire, Counters& counters)
       : link_(wire.open_datagrams()),
-        engine_(link_->properties(), counters, secure_random, wire.registry()),
+        engine_(link_->properties(), counters, secure_random, wire.registry(), link_.get()),
         task_(engine_, *link_) {}
 
   rdma::Transport& transport() override { return engine_; }

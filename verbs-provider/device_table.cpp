@@ -6,6 +6,8 @@
 #include <filesystem>
 
 #include "stack/base/error.hpp"
+#include "stack/link/sockets/interfaces.hpp"
+#include "stack/rdma/limits.hpp"
 #include "verbs-provider/ports.hpp"
 #include "verbs-provider/sysfs.hpp"
 
@@ -34,6 +36,27 @@ void name_device(Device& device, const std::string& name, const rdma::Capabiliti
   fill(device.ibdev_path, fmt::format("{}{}", kSysfsRoot, name));
 }
 
+/// Programs hold on to GID indexes, so an address keeps its slot while others come and go. A new
+/// one gets the slot that it has in `fresh` if that is free, and otherwise the first free one.
+void keep_gid_slots(const std::vector<net::IpAddress>& old, std::vector<net::IpAddress>& fresh) {
+  const auto has = [](const auto& gids, const auto& gid) {
+    return std::ranges::count(gids, gid) != 0;
+  };
+  std::vector<net::IpAddress> kept(rdma::kGidTableSize);
+  for (size_t slot = 0; slot < old.size(); ++slot) {
+    if (has(fresh, old[slot])) kept[slot] = old[slot];
+  }
+  for (size_t slot = 0; slot < fresh.size(); ++slot) {
+    if (has(old, fresh[slot]) || fresh[slot].is_unspecified()) continue;
+    const auto free = kept[slot].is_unspecified()
+                          ? kept.begin() + ptrdiff_t(slot)
+                          : std::find(kept.begin() + 1, kept.end(), net::IpAddress());
+    if (free != kept.end()) *free = fresh[slot];
+  }
+  while (!kept.empty() && kept.back().is_unspecified()) kept.pop_back();
+  fresh = std::move(kept);
+}
+
 }  // namespace
 
 bool is_ours(const ibv_device* device) { return device->_ops._dummy2 == device_mark; }
@@ -60,6 +83,7 @@ std::vector<Device*> DeviceTable::refresh() {
        started_mac_ ? std::vector{dpdk_port(settings_, *started_mac_)} : list_ports(settings_)) {
     const auto [entry, is_new] = devices_.try_emplace(device_name(port));
     if (is_new) name_device(entry->second, entry->first, port.capabilities);
+    if (!settings_.has_own_ip()) keep_gid_slots(entry->second.port.gids, port.gids);
     entry->second.port = std::move(port);
     entry->second.listed = true;
     listed.push_back(&entry->second);
@@ -69,7 +93,9 @@ std::vector<Device*> DeviceTable::refresh() {
 
 rdma::Port DeviceTable::port(const ibv_device* device) {
   const std::lock_guard lock(mutex_);
-  return static_cast<const Device*>(device)->port;
+  rdma::Port port = static_cast<const Device*>(device)->port;
+  if (const Nic* const nic = nic_) port.active = port.active && nic->link_is_up();
+  return port;
 }
 
 std::optional<rdma::Port> DeviceTable::port_with(const net::SocketName& name) {
@@ -91,7 +117,10 @@ Nic& DeviceTable::nic() {
 
 Nic& DeviceTable::open(ibv_device* device) {
   Nic& nic = this->nic();
-  if (!settings_.has_own_ip()) return nic;
+  if (!settings_.has_own_ip()) {
+    watch_interfaces(nic);
+    return nic;
+  }
 
   // A DPDK port starts now: GID 0 needs its MAC, and a peer may be waiting for the link. The
   // table is left unlocked, because DPDK's mlx5 driver asks libibverbs for the device list.
@@ -104,6 +133,23 @@ Nic& DeviceTable::open(ibv_device* device) {
   started_mac_ = mac;
   static_cast<Device*>(device)->port = dpdk_port(settings_, mac);
   return nic;
+}
+
+void DeviceTable::watch_interfaces(Nic& nic) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (watched_for_ == &nic) return;
+    link::on_interface_change([this, &nic] { announce_ports(nic); });
+    watched_for_ = &nic;
+  }
+  refresh();
+}
+
+void DeviceTable::announce_ports(Nic& nic) {
+  refresh();
+  const std::lock_guard lock(mutex_);
+  const auto entered = nic.enter();
+  for (const auto& [name, device] : devices_) nic.port_events().announce(device.port);
 }
 
 // With the worker held, no capture data lies in a buffer that the child would write again.

@@ -42,6 +42,8 @@ class DeviceTable {
  private:
   DeviceTable();
 
+  void watch_interfaces(Nic& nic);
+  void announce_ports(Nic& nic);
   void before_fork();
   void after_fork(bool in_child);
   void on_exit();
@@ -51,6 +53,8 @@ class DeviceTable {
   std::map<std::string, Device> devices_;
   /// Never destroyed: the program's own destructors may still use it.
   std::atomic<Nic*> nic_{nullptr};
+  /// The RNIC that a thread tells of changes to the interfaces.
+  const Nic* watched_for_ = nullptr;
   /// The DPDK port's own word for its MAC.
   std::optional<net::MacAddress> started_mac_;
 };

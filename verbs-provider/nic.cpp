@@ -43,6 +43,11 @@ std::optional<net::MacAddress> Nic::mac() const {
   return running_ ? running_->wire.mac() : std::nullopt;
 }
 
+void Nic::on_link_change(bool up) {
+  link_is_up_ = up;
+  port_events_.announce_link(up);
+}
+
 void Nic::on_qp_created(rdma::QueuePair& qp, const char* device) {
   qps_[&qp] = device;
   counters_.add(Counter::kQpsCreated);

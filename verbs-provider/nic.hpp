@@ -1,6 +1,7 @@
 // The RNIC of one process: the worker, link, engine and keys that all its devices share.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -11,6 +12,7 @@
 #include "stack/base/counters.hpp"
 #include "stack/progress/worker.hpp"
 #include "stack/rdma/queue_pair.hpp"
+#include "verbs-provider/port_events.hpp"
 
 namespace softrnic::provider {
 
@@ -34,6 +36,12 @@ class Nic {
   /// Opens the link at the first call, so that a program that only queries needs no UDP port.
   rdma::Transport& transport();
   std::optional<net::MacAddress> mac() const;
+
+  PortEvents& port_events() { return port_events_; }
+  /// A link with its own IP has gone down or come up.
+  void on_link_change(bool up);
+  /// Needs no lock.
+  bool link_is_up() const { return link_is_up_; }
 
   // For the statistics and the flight recorder.
 
@@ -59,6 +67,8 @@ class Nic {
   std::set<std::string> devices_;
   /// With their devices' names.
   std::map<rdma::QueuePair*, const char*> qps_;
+  PortEvents port_events_;
+  std::atomic<bool> link_is_up_{true};
   rdma::KeyTable keys_{secure_random};
   std::unique_ptr<Running> running_;
   progress::Worker worker_;

@@ -22,7 +22,7 @@ Json describe(const Snapshot::Qp& qp) {
   const net::IpAddress peer(qp.attributes.ah_attr.grh.dgid.raw);
   return {{"number", qp.number},
           {"device", qp.device},
-          {"type", qp.type == IBV_QPT_UD ? "UD" : "RC"},
+          {"type", rdma::type_name(qp.type)},
           {"state", rdma::state_name(qp.attributes.qp_state)},
           {"peer", peer.is_unspecified() ? Json() : Json(peer.to_string())},
           {"peer_qp", qp.attributes.dest_qp_num != 0 ? Json(qp.attributes.dest_qp_num) : Json()},

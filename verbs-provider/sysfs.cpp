@@ -31,6 +31,9 @@ std::map<std::string, std::string> sysfs_files(const rdma::Port& port) {
       {"ports/1/lid", "0x0"},
       {"ports/1/pkeys/0", fmt::format("{:#06x}", rdma::kDefaultPkey)},
   };
+  if (port.interface_index != 0) {
+    files[fmt::format("device/net/{}/dev_port", port.interface)] = "0";
+  }
   for (size_t index = 0; index < gid_table_size(port); ++index) {
     const auto gid = visible_gid(port, index);
     files[fmt::format("ports/1/gids/{}", index)] =

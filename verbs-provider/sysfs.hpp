@@ -11,6 +11,8 @@ namespace softrnic::provider {
 
 inline constexpr std::string_view kSysfsRoot = "/sys/class/infiniband/";
 inline constexpr std::string_view kNodeRoot = "/dev/infiniband/";
+/// The character device that programs get in place of ours.
+inline constexpr const char* kNodeStandIn = "/dev/null";
 /// Goes before a device's name to make its `dev_name`.
 inline constexpr std::string_view kNodePrefix = "uverbs_";
 

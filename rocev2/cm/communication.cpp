@@ -53,7 +53,13 @@ Message without_private_data(Message message) {
   return message;
 }
 
+bool is_xrc(ibv_qp_type type) { return type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV; }
+
+/// Of the extended transport types.
+constexpr uint8_t kXrcExtension = 1;
+
 TransportType transport_type_of(ibv_qp_type type) {
+  if (is_xrc(type)) return TransportType::kExtended;
   return type == IBV_QPT_UC ? TransportType::kUc : TransportType::kRc;
 }
 
@@ -79,6 +85,7 @@ void Communication::connect(const rdma::Route& route, const rdma::Port& port,
   message.service_id = service_id(service_.space, route.remote.port);
   message.psn = Psn(manager_.random_()).value();
   message.transport_type = transport_type_of(service_.qp_type);
+  message.extended_transport_type = is_xrc(service_.qp_type) ? kXrcExtension : 0;
   message.remote_response_timeout = message.local_response_timeout = kResponseTimeout;
   message.max_retries = kRetries;
   message.mtu = port.active_mtu;
@@ -109,6 +116,10 @@ void Communication::accept(const rdma::Port& port, const rdma::ConnectionParamet
   message.psn = ours_.psn;
   message.ack_timeout = kLeastAckTimeout;
   ours_ = without_private_data(message);
+  if (is_xrc(service_.qp_type)) {
+    message.ee_context = std::exchange(message.qp, 0);
+    message.srq = true;
+  }
   send(reply, State::kRepSent);
 }
 
@@ -271,9 +282,11 @@ bool Communication::knocks_again(const Message& answer, Time now) {
 
 void Communication::on_rep(const Letter& received) {
   if (state_ == State::kReqSent) {
-    theirs_ = without_private_data(received.message);
+    Message reply = received.message;
+    if (is_xrc(service_.qp_type)) reply.qp = reply.ee_context;
+    theirs_ = without_private_data(reply);
     enter(State::kRepReceived);
-    return report(kConnectResponse, 0, parameters_of(received.message));
+    return report(kConnectResponse, 0, parameters_of(reply));
   }
   manager_.counters_.add(Counter::kDuplicateRequests);
   if (state_ == State::kRepReceived) {

@@ -92,6 +92,7 @@ void for_each_field(Fields& m, Visit field) {
     case Kind::kRep:
       field(m.qkey, {8, 32});
       field(m.qp, {12, 24});
+      field(m.ee_context, {16, 24});
       field(m.psn, {20, 24});
       field(m.responder_resources, {24, 8});
       field(m.initiator_depth, {25, 8});

@@ -99,6 +99,9 @@ struct Message {
   uint8_t hop_limit = 0;
   uint8_t service_level = 0;
 
+  /// In a REP for XRC, it stands for `qp`.
+  uint32_t ee_context = 0;
+
   // MRA and REJ. A REJ for a time-out has the sender's `guid` as its further information.
   Answered answered{};
   uint8_t service_timeout = 0;

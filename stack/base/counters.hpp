@@ -100,6 +100,7 @@ enum class Drop : uint8_t {
   kBacklogFull,
   kRingFull,
   kNotPermitted,
+  kRefused,
 };
 
 inline constexpr auto kDropNames = std::to_array<std::string_view>({
@@ -110,9 +111,9 @@ inline constexpr auto kDropNames = std::to_array<std::string_view>({
     "no_neighbour",   "link_down",       "send_failed",     "bad_qkey",
     "no_receive",     "bad_crc",         "bad_startup",     "bad_checksum",
     "bad_tcp_header", "closed_port",     "backlog_full",    "ring_full",
-    "not_permitted",
+    "not_permitted",  "refused",
 });
-static_assert(kDropNames.size() == size_t(Drop::kNotPermitted) + 1);
+static_assert(kDropNames.size() == size_t(Drop::kRefused) + 1);
 
 /// Guarded by the lock of the worker that owns it.
 class Counters {

@@ -39,6 +39,8 @@ class Ring {
 
   T& push(const T& value) { return (*this)[tail_++] = value; }
   void pop() { ++head_; }
+  /// Takes back the entries from `position` on.
+  void truncate(uint64_t position) { tail_ = position; }
   void clear() { head_ = tail_; }
 
   template <typename Predicate>

@@ -7,22 +7,22 @@
 namespace softrnic::rdma {
 namespace {
 
-size_t checked_capacity(int capacity) {
+// Like hardware, it has room to spare: programs often ask for a few entries too few.
+size_t granted_capacity(int capacity) {
   if (capacity < 1 || size_t(capacity) > kMaxCqEntries) {
     refuse(EINVAL, "cqe is {}; it must be from 1 to {}", capacity, kMaxCqEntries);
   }
-  return size_t(capacity);
+  return std::min<size_t>(std::bit_ceil(size_t(capacity) + 1) - 1, kMaxCqEntries);
 }
 
 }  // namespace
 
-// Like hardware, it has room to spare: programs often ask for a few entries too few.
 CompletionQueue::CompletionQueue(int capacity, Events events)
-    : entries_(std::min<size_t>(std::bit_ceil(checked_capacity(capacity) + 1) - 1, kMaxCqEntries)),
-      events_(std::move(events)) {}
+    : entries_(granted_capacity(capacity)), events_(std::move(events)) {}
 
 bool CompletionQueue::push(const ibv_wc& completion, bool solicited) {
   if (overflowed_) return false;
+  if (entries_.full() && ignores_overrun) entries_.pop();
   if (entries_.full()) {
     overflowed_ = true;
     log(LogLevel::kWarn, "a CQ of {} entries overflowed; poll it more often or make it larger",
@@ -30,7 +30,7 @@ bool CompletionQueue::push(const ibv_wc& completion, bool solicited) {
     events_.overflow();
     return false;
   }
-  entries_.push(completion);
+  entries_.push({completion, events_.clock != nullptr ? events_.clock() : 0});
   const bool urgent = solicited || completion.status != IBV_WC_SUCCESS;
   if (armed_ == Armed::kAny || (armed_ == Armed::kSolicited && urgent)) {
     armed_ = Armed::kNo;
@@ -39,13 +39,13 @@ bool CompletionQueue::push(const ibv_wc& completion, bool solicited) {
   return true;
 }
 
-size_t CompletionQueue::pop(std::span<ibv_wc> completions) {
-  const size_t count = std::min(completions.size(), entries_.size());
-  for (ibv_wc& completion : completions.first(count)) {
-    completion = entries_.front();
-    entries_.pop();
+void CompletionQueue::resize(int capacity) {
+  Ring<Completion> resized(granted_capacity(capacity));
+  if (size_t(capacity) < entries_.size()) {
+    refuse(EINVAL, "cqe is {}, but the CQ holds {} completions", capacity, entries_.size());
   }
-  return count;
+  for (; !entries_.empty(); entries_.pop()) resized.push(entries_.front());
+  entries_ = std::move(resized);
 }
 
 void CompletionQueue::arm(bool solicited_only) {

@@ -10,11 +10,17 @@
 
 namespace softrnic::rdma {
 
+struct Completion : ibv_wc {
+  /// By the CQ's clock, if it has one.
+  uint64_t timestamp;
+};
+
 class CompletionQueue {
  public:
   struct Events {
     std::function<void()> completion = [] {};
     std::function<void()> overflow = [] {};
+    uint64_t (*clock)() = nullptr;
   };
 
   CompletionQueue(int capacity, Events events);
@@ -25,7 +31,19 @@ class CompletionQueue {
 
   /// Returns false, now and from then on, if there is no room.
   bool push(const ibv_wc& completion, bool solicited);
-  size_t pop(std::span<ibv_wc> completions);
+  /// Into `Completion` or `ibv_wc`. Returns how many there were.
+  template <typename Entry>
+  size_t pop(std::span<Entry> completions) {
+    const size_t count = std::min(completions.size(), entries_.size());
+    for (Entry& completion : completions.first(count)) {
+      completion = entries_.front();
+      entries_.pop();
+    }
+    return count;
+  }
+  size_t pop(std::span<ibv_wc> completions) { return pop<ibv_wc>(completions); }
+  /// Throws if the completions that it holds would not fit.
+  void resize(int capacity);
   /// Asks for one `Events::completion`, at the next completion of that kind.
   void arm(bool solicited_only);
   /// Discards the completions of a QP that is being reset or destroyed.
@@ -33,11 +51,13 @@ class CompletionQueue {
 
   /// The work queues that complete here.
   size_t users = 0;
+  /// A full queue then loses its oldest completion, and does not fail.
+  bool ignores_overrun = false;
 
  private:
   enum class Armed : uint8_t { kNo, kSolicited, kAny };
 
-  Ring<ibv_wc> entries_;
+  Ring<Completion> entries_;
   Events events_;
   Armed armed_ = Armed::kNo;
   bool overflowed_ = false;

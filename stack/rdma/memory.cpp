@@ -1,55 +1,61 @@
 #include "stack/rdma/memory.hpp"
 
-#include <atomic>
-#include <cstring>
+#include <utility>
 
 #include "stack/base/error.hpp"
 #include "stack/rdma/limits.hpp"
 
 namespace softrnic::rdma {
 
-uint32_t KeyTable::insert(MemoryRegion& region) {
-  if (regions_.size() == kMaxRegions) refuse(ENOMEM, "all {} regions are in use", kMaxRegions);
-  while (true) {
-    const uint32_t key = random_();
-    // Programs and peers give index 0 special meanings.
-    if (key >> 8 != 0 && regions_.try_emplace(key >> 8, &region).second) return key;
-  }
+void Grant::revoke() {
+  valid = false;
+  if (region != nullptr) --std::exchange(region, nullptr)->windows;
 }
 
-MemoryRegion* KeyTable::find(uint32_t key) const {
-  const auto found = regions_.find(key >> 8);
-  return found != regions_.end() && found->second->key() == key ? found->second : nullptr;
+void KeyTable::insert(Grant& grant) {
+  const bool window = grant.kind != Grant::Kind::kRegion;
+  if (window && windows_ == kMaxWindows) refuse(ENOMEM, "all {} windows are in use", kMaxWindows);
+  if (!window && grants_.size() - windows_ == kMaxRegions) {
+    refuse(ENOMEM, "all {} regions are in use", kMaxRegions);
+  }
+  // Programs and peers give index 0 special meanings.
+  do {
+    grant.key = random_();
+  } while (grant.key >> 8 == 0 || !grants_.try_emplace(grant.key >> 8, &grant).second);
+  if (window) ++windows_;
 }
 
-std::string_view describe(AccessFault fault) {
-  switch (fault) {
-    case AccessFault::kNone:
-      return "the access is allowed";
-    case AccessFault::kUnknownKey:
-      return "no valid region has that key";
-    case AccessFault::kOtherDomain:
-      return "the region belongs to another PD";
-    case AccessFault::kMissingRight:
-      return "the region was registered without that access flag";
-    case AccessFault::kOutOfBounds:
-      return "the range is not inside the region";
-  }
-  return {};
+void KeyTable::erase(const Grant& grant) {
+  grants_.erase(grant.key >> 8);
+  if (grant.kind != Grant::Kind::kRegion) --windows_;
 }
 
-Access ProtectionDomain::access(uint32_t key, uint64_t iova, uint64_t length,
-                                unsigned rights) const {
-  const MemoryRegion* region = keys_.find(key);
-  if (region == nullptr || !region->valid_) return {{}, AccessFault::kUnknownKey};
-  if (&region->domain_ != this) return {{}, AccessFault::kOtherDomain};
-  if ((region->rights_ & rights) != rights) return {{}, AccessFault::kMissingRight};
-  const uint64_t size = region->memory_.size();
-  const uint64_t offset = iova - region->iova_;
-  if (iova < region->iova_ || offset > size || length > size - offset) {
-    return {{}, AccessFault::kOutOfBounds};
+Grant* KeyTable::find(uint32_t key) const {
+  Grant* const grant = find_index(key);
+  return grant != nullptr && grant->key == key ? grant : nullptr;
+}
+
+Grant* KeyTable::find_index(uint32_t key) const {
+  const auto found = grants_.find(key >> 8);
+  return found != grants_.end() ? found->second : nullptr;
+}
+
+Access ProtectionDomain::access(uint32_t key, uint64_t iova, uint64_t length, unsigned rights,
+                                uint32_t qp) const {
+  const Grant* const grant = keys_.find(key);
+  if (grant == nullptr || !grant->valid) return {{}, AccessFault::kUnknownKey};
+  if (grant->domain != this) return {{}, AccessFault::kOtherDomain};
+  if (grant->kind != Grant::Kind::kRegion) {
+    // A window has no lkey.
+    if ((rights & kRemoteRights) == 0) return {{}, AccessFault::kUnknownKey};
+    if (grant->qp != 0 && grant->qp != qp) return {{}, AccessFault::kOtherQp};
   }
-  return {region->memory_.subspan(offset, length)};
+  if ((grant->rights & rights) != rights) return {{}, AccessFault::kMissingRight};
+  if (!grant->covers(iova, length)) return {{}, AccessFault::kOutOfBounds};
+  return {{reinterpret_cast<uint8_t*>(grant->address + (iova - grant->iova)), length},
+          AccessFault::kNone,
+          (grant->rights & IBV_ACCESS_RELAXED_ORDERING) != 0 ? Order::kRelaxed : keys_.order,
+          (grant->rights & IBV_ACCESS_ON_DEMAND) != 0};
 }
 
 AccessFault ProtectionDomain::check(SgeList list, unsigned rights) const {
@@ -61,9 +67,9 @@ AccessFault ProtectionDomain::check(SgeList list, unsigned rights) const {
   return AccessFault::kNone;
 }
 
-template <typename Visit>
+template <typename Copy>
 AccessFault ProtectionDomain::for_each_piece(SgeList list, uint64_t offset, size_t size,
-                                             unsigned rights, Visit visit) const {
+                                             unsigned rights, Copy copy) const {
   for (const ibv_sge& sge : list) {
     if (size == 0) break;
     if (offset >= sge.length) {
@@ -71,9 +77,9 @@ AccessFault ProtectionDomain::for_each_piece(SgeList list, uint64_t offset, size
       continue;
     }
     const Access found = access(sge.lkey, sge.addr, sge.length, rights);
-    if (!found) return found.fault;
     const size_t piece = std::min<size_t>(size, sge.length - offset);
-    visit(found.memory.subspan(offset, piece));
+    const AccessFault fault = found ? copy(found, offset, piece) : found.fault;
+    if (fault != AccessFault::kNone) return fault;
     size -= piece;
     offset = 0;
   }
@@ -82,34 +88,40 @@ AccessFault ProtectionDomain::for_each_piece(SgeList list, uint64_t offset, size
 
 AccessFault ProtectionDomain::gather(SgeList list, uint64_t offset, MutableBytes to) const {
   Writer out(to);
-  return for_each_piece(list, offset, to.size(), 0, [&](MutableBytes piece) { out.bytes(piece); });
+  return for_each_piece(list, offset, to.size(), 0,
+                        [&](const Access& sge, uint64_t start, size_t size) {
+                          return sge.read(start, out.take(size));
+                        });
 }
 
 AccessFault ProtectionDomain::scatter(SgeList list, uint64_t offset, Bytes from) const {
   Reader in(from);
   return for_each_piece(list, offset, from.size(), IBV_ACCESS_LOCAL_WRITE,
-                        [&](MutableBytes piece) { place(piece, in.take(piece.size())); });
+                        [&](const Access& sge, uint64_t start, size_t size) {
+                          return sge.write(start, in.take(size));
+                        });
 }
 
-AccessFault ProtectionDomain::invalidate(uint32_t key) {
-  constexpr unsigned kRemoteRights =
-      IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-  MemoryRegion* const region = keys_.find(key);
-  if (region == nullptr) return AccessFault::kUnknownKey;
-  if (&region->domain_ != this) return AccessFault::kOtherDomain;
-  if ((region->rights_ & kRemoteRights) == 0) return AccessFault::kMissingRight;
-  region->valid_ = false;
+AccessFault ProtectionDomain::invalidate(uint32_t key, Invalidator by) {
+  Grant* const grant = keys_.find(key);
+  if (grant == nullptr) return AccessFault::kUnknownKey;
+  if (grant->domain != this) return AccessFault::kOtherDomain;
+  const bool by_peer = by.peers_qp != 0;
+  if (grant->kind == Grant::Kind::kType2Window) {
+    if (by_peer && grant->valid && grant->qp != by.peers_qp) return AccessFault::kOtherQp;
+  } else if (grant->kind != Grant::Kind::kRegion || !by.regions_too || grant->windows != 0) {
+    return AccessFault::kPermanent;
+  } else if (by_peer && (grant->rights & kRemoteRights) == 0) {
+    return AccessFault::kMissingRight;
+  }
+  grant->revoke();
   return AccessFault::kNone;
 }
 
 void MemoryRegion::validate(uint64_t iova, uint64_t length, unsigned rights) {
-  constexpr unsigned kRemoteWrites = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-  constexpr unsigned kKnown = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | kRemoteWrites |
-                              IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB |
+  constexpr unsigned kKnown = IBV_ACCESS_LOCAL_WRITE | kRemoteRights | IBV_ACCESS_MW_BIND |
+                              IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
                               unsigned{IBV_ACCESS_OPTIONAL_RANGE};
-  if ((rights & IBV_ACCESS_ON_DEMAND) != 0) {
-    refuse(EOPNOTSUPP, "IBV_ACCESS_ON_DEMAND is not supported");
-  }
   if ((rights & ~kKnown) != 0) refuse(EINVAL, "access has unknown bits {:#x}", rights & ~kKnown);
   if ((rights & kRemoteWrites) != 0 && (rights & IBV_ACCESS_LOCAL_WRITE) == 0) {
     refuse(EINVAL, "remote write or atomic access needs IBV_ACCESS_LOCAL_WRITE too");
@@ -120,30 +132,28 @@ void MemoryRegion::validate(uint64_t iova, uint64_t length, unsigned rights) {
 }
 
 MemoryRegion::MemoryRegion(ProtectionDomain& domain, MutableBytes memory, uint64_t iova,
-                           unsigned rights)
-    : domain_(domain),
-      memory_(memory),
-      iova_((rights & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova),
-      rights_(rights),
-      key_(domain.keys_.insert(*this)) {
-  ++domain_.users;
+                           unsigned rights) {
+  domain.keys().insert(grant_);
+  change(domain, memory, iova, rights);
 }
 
 MemoryRegion::~MemoryRegion() {
-  domain_.keys_.erase(key_);
-  --domain_.users;
+  grant_.domain->keys().erase(grant_);
+  --grant_.domain->users;
 }
 
-uint64_t* aligned_word(uint64_t iova, MutableBytes memory) {
-  const bool aligned = (iova | reinterpret_cast<uintptr_t>(memory.data())) % sizeof(uint64_t) == 0;
-  return aligned ? reinterpret_cast<uint64_t*>(memory.data()) : nullptr;
+void MemoryRegion::expect_no_windows() const {
+  if (grant_.windows != 0) refuse(EBUSY, "{} windows are bound to the region", grant_.windows);
 }
 
-void place(MutableBytes to, Bytes from) {
-  if (from.empty()) return;
-  const size_t last = from.size() - 1;
-  std::memcpy(to.data(), from.data(), last);
-  std::atomic_ref(to[last]).store(from[last], std::memory_order_release);
+void MemoryRegion::change(ProtectionDomain& domain, MutableBytes memory, uint64_t iova,
+                          unsigned rights) {
+  expect_no_windows();
+  if (grant_.domain != nullptr) --grant_.domain->users;
+  ++domain.users;
+  grant_ = {&domain,       reinterpret_cast<uintptr_t>(memory.data()),
+            memory.size(), (rights & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova,
+            rights,        grant_.key};
 }
 
 }  // namespace softrnic::rdma

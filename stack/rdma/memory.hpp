@@ -1,44 +1,68 @@
-// Protection domains, memory regions, and every access to registered memory.
+// Protection domains, memory regions, and the keys that every access to them goes by.
 #pragma once
 
 #include <infiniband/verbs.h>
 
 #include <cstdint>
 #include <span>
-#include <string_view>
 #include <unordered_map>
 
-#include "stack/base/bytes.hpp"
 #include "stack/base/random.hpp"
+#include "stack/rdma/access.hpp"
 
 namespace softrnic::rdma {
 
-class MemoryRegion;
+class ProtectionDomain;
 
-/// Finds regions by key. A key is a random 24-bit index and a random 8-bit tag.
+inline constexpr unsigned kRemoteWrites = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+inline constexpr unsigned kRemoteRights = kRemoteWrites | IBV_ACCESS_REMOTE_READ;
+
+/// What a key stands for: a region, or a window onto one.
+struct Grant {
+  enum class Kind : uint8_t { kRegion, kType1Window, kType2Window };
+
+  ProtectionDomain* domain = nullptr;
+  uintptr_t address = 0;
+  uint64_t length = 0;
+  uint64_t iova = 0;
+  /// A set of `ibv_access_flags`.
+  unsigned rights = 0;
+  uint32_t key = 0;
+  Kind kind = Kind::kRegion;
+  bool valid = true;
+  /// Of a type 2 window: the only QP that it serves.
+  uint32_t qp = 0;
+  /// Of a region: those bound to it.
+  uint32_t windows = 0;
+  /// Of a bound window.
+  Grant* region = nullptr;
+
+  bool covers(uint64_t start, uint64_t size) const {
+    return start >= iova && start - iova <= length && size <= length - (start - iova);
+  }
+  /// Puts the key out of use. A window lets go of its region.
+  void revoke();
+};
+
+/// Finds grants by key. A key is a random 24-bit index and an 8-bit tag, which starts at random.
 class KeyTable {
  public:
   explicit KeyTable(RandomSource random) : random_(std::move(random)) {}
 
-  uint32_t insert(MemoryRegion& region);
-  void erase(uint32_t key) { regions_.erase(key >> 8); }
-  MemoryRegion* find(uint32_t key) const;
+  /// Gives the grant its key.
+  void insert(Grant& grant);
+  void erase(const Grant& grant);
+  Grant* find(uint32_t key) const;
+  /// Whatever its tag is.
+  Grant* find_index(uint32_t key) const;
+
+  /// Of the regions without relaxed ordering.
+  Order order = Order::kLastByteLast;
 
  private:
   RandomSource random_;
-  std::unordered_map<uint32_t, MemoryRegion*> regions_;
-};
-
-enum class AccessFault : uint8_t { kNone, kUnknownKey, kOtherDomain, kMissingRight, kOutOfBounds };
-
-std::string_view describe(AccessFault fault);
-
-/// Registered memory, or why it cannot be had.
-struct Access {
-  MutableBytes memory;
-  AccessFault fault = AccessFault::kNone;
-
-  explicit operator bool() const { return fault == AccessFault::kNone; }
+  std::unordered_map<uint32_t, Grant*> grants_;
+  size_t windows_ = 0;
 };
 
 using SgeList = std::span<const ibv_sge>;
@@ -48,24 +72,32 @@ class ProtectionDomain {
  public:
   explicit ProtectionDomain(KeyTable& keys) : keys_(keys) {}
 
-  /// `rights` holds the `ibv_access_flags` that the region must have.
-  Access access(uint32_t key, uint64_t iova, uint64_t length, unsigned rights) const;
+  KeyTable& keys() const { return keys_; }
+
+  /// `rights` holds the `ibv_access_flags` that the grant must have. A peer comes through a `qp`.
+  Access access(uint32_t key, uint64_t iova, uint64_t length, unsigned rights,
+                uint32_t qp = 0) const;
   AccessFault check(SgeList list, unsigned rights) const;
   /// Copies part of the message that `list` describes. The part must lie within the message.
   AccessFault gather(SgeList list, uint64_t offset, MutableBytes to) const;
   AccessFault scatter(SgeList list, uint64_t offset, Bytes from) const;
-  /// A peer puts the key of a region that it has access to out of use.
-  AccessFault invalidate(uint32_t key);
 
-  /// The regions, address handles and QPs that belong to the domain.
+  /// Who asks for a key to be put out of use.
+  struct Invalidator {
+    /// The QP of a peer, which may take back only what it has been given.
+    uint32_t peers_qp = 0;
+    /// Whether the transport lets a region be invalidated, as well as a type 2 window.
+    bool regions_too = false;
+  };
+  AccessFault invalidate(uint32_t key, Invalidator by);
+
+  /// The objects that belong to the domain.
   size_t users = 0;
 
  private:
-  friend class MemoryRegion;
-
-  template <typename Visit>
+  template <typename Copy>
   AccessFault for_each_piece(SgeList list, uint64_t offset, size_t size, unsigned rights,
-                             Visit visit) const;
+                             Copy copy) const;
 
   KeyTable& keys_;
 };
@@ -80,23 +112,15 @@ class MemoryRegion {
   MemoryRegion& operator=(const MemoryRegion&) = delete;
   ~MemoryRegion();
 
-  uint32_t key() const { return key_; }
+  uint32_t key() const { return grant_.key; }
+  const Grant& grant() const { return grant_; }
+  /// Throws if a window is bound to it, which must not lose its memory.
+  void expect_no_windows() const;
+  /// It keeps its key.
+  void change(ProtectionDomain& domain, MutableBytes memory, uint64_t iova, unsigned rights);
 
  private:
-  friend class ProtectionDomain;
-
-  ProtectionDomain& domain_;
-  MutableBytes memory_;
-  uint64_t iova_;
-  unsigned rights_;
-  uint32_t key_;
-  bool valid_ = true;
+  Grant grant_;
 };
-
-/// The word that an atomic works on. Null unless it is aligned, in memory and as the peer sees it.
-uint64_t* aligned_word(uint64_t iova, MutableBytes memory);
-
-/// Copies so that the last byte lands after all the others: programs poll it.
-void place(MutableBytes to, Bytes from);
 
 }  // namespace softrnic::rdma

@@ -42,6 +42,8 @@ constexpr auto kRcTransitions = std::to_array<Transition>({
     {IBV_QPS_SQD, IBV_QPS_SQD, 0,
      (kWhileSending & ~IBV_QP_CUR_STATE) | kPortAndAccess | kRetries | IBV_QP_AV |
          IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC},
+    // Only UC gets there.
+    {IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS},
 });
 
 constexpr int kPortAndQkey = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
@@ -58,9 +60,13 @@ constexpr auto kUdTransitions = std::to_array<Transition>({
     {IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_QKEY},
 });
 
-std::span<const Transition> transitions_of(ibv_qp_type type) {
-  if (type == IBV_QPT_UD) return kUdTransitions;
-  return kRcTransitions;
+/// The other connected QPs are RC without the attributes of a part that they lack.
+int absent_attributes(ibv_qp_type type) {
+  constexpr int kOfResponder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  constexpr int kOfRequester = IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+  if (type == IBV_QPT_UC) return kOfResponder | kOfRequester | IBV_QP_TIMEOUT;
+  if (type == IBV_QPT_XRC_SEND) return kOfResponder;
+  return type == IBV_QPT_XRC_RECV ? kOfRequester : 0;
 }
 
 /// By bit number.
@@ -98,8 +104,11 @@ std::string mask_names(int mask) {
 
 std::optional<Transition> find_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to) {
   if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return Transition{from, to, 0, 0};
-  for (const Transition& transition : transitions_of(type)) {
-    if (transition.from == from && transition.to == to) return transition;
+  const int present = ~absent_attributes(type);
+  for (const Transition& transition :
+       type == IBV_QPT_UD ? std::span<const Transition>(kUdTransitions) : kRcTransitions) {
+    if (transition.from != from || transition.to != to) continue;
+    return Transition{from, to, transition.required & present, transition.optional & present};
   }
   return std::nullopt;
 }
@@ -141,8 +150,16 @@ std::string_view state_name(ibv_qp_state state) {
   return size_t(state) < kNames.size() ? kNames[state] : "an unknown state";
 }
 
+std::string_view type_name(ibv_qp_type type) {
+  if (type == IBV_QPT_XRC_SEND) return "XRC_SEND";
+  if (type == IBV_QPT_XRC_RECV) return "XRC_RECV";
+  return type == IBV_QPT_UD ? "UD" : type == IBV_QPT_UC ? "UC" : "RC";
+}
+
 ibv_qp_attr apply_change(ibv_qp_type type, const ibv_qp_attr& current, const ibv_qp_attr& change,
                          int mask, const Port& port) {
+  // The kernel lets a program give both halves of XRC the mask that RC needs.
+  if (type != IBV_QPT_UC) mask &= ~absent_attributes(type);
   const auto has = [mask](int bit) { return (mask & bit) != 0; };
   ibv_qp_attr next = current;
   if (has(IBV_QP_STATE)) next.qp_state = change.qp_state;

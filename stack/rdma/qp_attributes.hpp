@@ -10,6 +10,7 @@
 namespace softrnic::rdma {
 
 std::string_view state_name(ibv_qp_state state);
+std::string_view type_name(ibv_qp_type type);
 
 /// Returns `current` with the masked fields of `change` applied, or throws to name the field
 /// that is missing, out of place or out of range.

@@ -1,5 +1,7 @@
 #include "stack/rdma/queue_pair.hpp"
 
+#include <utility>
+
 #include "stack/base/error.hpp"
 #include "stack/base/log.hpp"
 #include "stack/rdma/address_handle.hpp"
@@ -18,12 +20,29 @@ QueuePair::Setup granted(QueuePair::Setup setup) {
     value = std::max(value, least);
   };
   ibv_qp_cap& cap = setup.capacity;
+  if (setup.send_cq == nullptr) {
+    cap = {};
+    return setup;
+  }
   grant(cap.max_send_wr, "max_send_wr", 0, kMaxQueueDepth);
-  grant(cap.max_recv_wr, "max_recv_wr", 0, kMaxQueueDepth);
   grant(cap.max_send_sge, "max_send_sge", 1, kMaxSges);
-  grant(cap.max_recv_sge, "max_recv_sge", 1, kMaxSges);
   grant(cap.max_inline_data, "max_inline_data", kLeastInlineData, kMaxInlineData);
+  if (setup.srq != nullptr || setup.receive_cq == nullptr) {
+    cap.max_recv_wr = cap.max_recv_sge = 0;
+    return setup;
+  }
+  grant(cap.max_recv_wr, "max_recv_wr", 0, kMaxQueueDepth);
+  grant(cap.max_recv_sge, "max_recv_sge", 1, kMaxSges);
   return setup;
+}
+
+bool shares_receives(const QueuePair::Setup& setup) {
+  return setup.srq != nullptr || setup.xrc_domain != nullptr;
+}
+
+ReceiveQueue receive_queue_for(const QueuePair::Setup& setup) {
+  if (!shares_receives(setup)) return {setup.capacity.max_recv_wr, setup.capacity.max_recv_sge};
+  return {1, setup.srq != nullptr ? setup.srq->setup().max_sges : kMaxSges};
 }
 
 ibv_wc_opcode completion_opcode(ibv_wr_opcode opcode) {
@@ -37,6 +56,12 @@ ibv_wc_opcode completion_opcode(ibv_wr_opcode opcode) {
       return IBV_WC_COMP_SWAP;
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
       return IBV_WC_FETCH_ADD;
+    case IBV_WR_ATOMIC_WRITE:
+      return IBV_WC_ATOMIC_WRITE;
+    case IBV_WR_BIND_MW:
+      return IBV_WC_BIND_MW;
+    case IBV_WR_LOCAL_INV:
+      return IBV_WC_LOCAL_INV;
     default:
       return IBV_WC_SEND;
   }
@@ -47,21 +72,24 @@ ibv_wc_opcode completion_opcode(ibv_wr_opcode opcode) {
 QueuePair::QueuePair(Transport& transport, Setup setup)
     : setup_(granted(std::move(setup))),
       sends_(setup_.capacity, setup_.type == IBV_QPT_UD),
-      receives_(setup_.capacity.max_recv_wr, setup_.capacity.max_recv_sge),
+      receives_(receive_queue_for(setup_)),
       endpoint_(transport.attach(*this)),
       number_(endpoint_->number()),
       opcodes_(endpoint_->opcodes()) {
-  ++setup_.domain.users;
-  ++setup_.send_cq.users;
-  ++setup_.receive_cq.users;
+  count_users(1);
 }
 
 QueuePair::~QueuePair() {
   endpoint_.reset();
   discard_work();
-  --setup_.domain.users;
-  --setup_.send_cq.users;
-  --setup_.receive_cq.users;
+  count_users(-1);
+}
+
+void QueuePair::count_users(int change) {
+  const auto count = [change](auto*... objects) {
+    ((objects != nullptr ? objects->users += size_t(change) : 0), ...);
+  };
+  count(setup_.domain, setup_.send_cq, setup_.receive_cq, setup_.srq);
 }
 
 void QueuePair::modify(const ibv_qp_attr& change, int mask, const Port& port) {
@@ -81,7 +109,20 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask, const Port& port) {
   flush_if_failed();
 }
 
-std::optional<Refusal> QueuePair::post(const ibv_send_wr& request) {
+std::optional<Refusal> QueuePair::post_all(std::span<const ibv_send_wr> requests) {
+  const uint64_t tail = sends_.tail();
+  for (const ibv_send_wr& request : requests) {
+    if (auto refusal = enqueue(request)) {
+      sends_.truncate(tail);
+      return refusal;
+    }
+  }
+  flush_if_failed();
+  endpoint_->on_send_posted();
+  return std::nullopt;
+}
+
+std::optional<Refusal> QueuePair::enqueue(const ibv_send_wr& request) {
   if (state() < IBV_QPS_RTS) return Refusal{EINVAL, "the QP has not reached RTS"};
   if (unsigned(request.opcode) >= 32 || (opcodes_ & opcode_set(request.opcode)) == 0) {
     return Refusal{EINVAL, "this type of QP, on this transport, has no such opcode"};
@@ -92,18 +133,19 @@ std::optional<Refusal> QueuePair::post(const ibv_send_wr& request) {
       return Refusal{EINVAL, "wr.ud.ah is not an address handle of the QP's PD"};
     }
   }
-  const bool fetches = request.opcode >= IBV_WR_RDMA_READ &&  //
-                       request.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
-  if (fetches && attributes_.max_rd_atomic == 0 && state() != IBV_QPS_ERR) {
+  constexpr uint32_t kAnswered = opcode_set(IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP,
+                                            IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_WRITE);
+  if ((opcode_set(request.opcode) & kAnswered) != 0 && attributes_.max_rd_atomic == 0 &&
+      state() != IBV_QPS_ERR) {
     return Refusal{EINVAL, "a READ or atomic needs max_rd_atomic of at least 1"};
   }
-  if (auto refusal = sends_.post(request)) return refusal;
-  flush_if_failed();
-  endpoint_->on_send_posted();
-  return std::nullopt;
+  return sends_.post(request);
 }
 
 std::optional<Refusal> QueuePair::post(const ibv_recv_wr& request) {
+  if (setup_.capacity.max_recv_sge == 0) {
+    return Refusal{EINVAL, "the QP has no receive queue of its own; post to the SRQ"};
+  }
   if (state() == IBV_QPS_RESET) return Refusal{EINVAL, "the QP has not reached INIT"};
   if (auto refusal = receives_.post(request)) return refusal;
   flush_if_failed();
@@ -116,8 +158,54 @@ AccessFault QueuePair::gather(const SendWqe& wqe, uint64_t offset, MutableBytes 
   return AccessFault::kNone;
 }
 
+void QueuePair::execute_local() {
+  const SendWqe& wqe = sends_.front();
+  if (wqe.opcode == IBV_WR_BIND_MW) {
+    const auto reason = bind_window(domain(), number_, wqe.binding());
+    return reason ? fail_send(IBV_WC_MW_BIND_ERR, *reason) : complete_send();
+  }
+  const AccessFault fault =
+      domain().invalidate(wqe.immediate, {.regions_too = endpoint_->invalidates_regions()});
+  if (fault == AccessFault::kNone) return complete_send();
+  fail_send(IBV_WC_MW_BIND_ERR,
+            fmt::format("invalidate_rkey {:#x}: {}", wqe.immediate, describe(fault)));
+}
+
+// A message that has claimed a receive must end in the same SRQ.
+bool QueuePair::select_srq(uint32_t number) {
+  if (!receives_.empty() && number != srq_number_) return false;
+  srq_number_ = number;
+  return srq() != nullptr;
+}
+
+SharedReceiveQueue* QueuePair::srq() const {
+  return setup_.xrc_domain != nullptr ? setup_.xrc_domain->find(srq_number_) : setup_.srq;
+}
+
+const ProtectionDomain& QueuePair::receive_domain() const {
+  return shares_receives(setup_) ? srq()->setup().domain : domain();
+}
+
+bool QueuePair::claim_shared_receive() {
+  SharedReceiveQueue* const shared = srq();
+  return shared != nullptr && can_receive() && shared->hand_over(receives_);
+}
+
+Access QueuePair::remote_access(uint32_t key, uint64_t iova, uint64_t length, unsigned right,
+                                uint32_t srq_number) const {
+  if (setup_.xrc_domain == nullptr) return domain().access(key, iova, length, right, number_);
+  const SharedReceiveQueue* const shared = setup_.xrc_domain->find(srq_number);
+  if (shared == nullptr) return {{}, AccessFault::kOtherDomain};
+  return shared->setup().domain.access(key, iova, length, right, number_);
+}
+
+AccessFault QueuePair::remote_invalidate(uint32_t key) {
+  ProtectionDomain& owner = setup_.xrc_domain != nullptr ? srq()->setup().domain : domain();
+  return owner.invalidate(key, {number_, endpoint_->invalidates_regions()});
+}
+
 AccessFault QueuePair::check_receive() const {
-  return domain().check(receives_.front().list(), IBV_ACCESS_LOCAL_WRITE);
+  return receive_domain().check(receives_.front().list(), IBV_ACCESS_LOCAL_WRITE);
 }
 
 // With one SGE, scattering checks everything before it writes.
@@ -126,7 +214,7 @@ AccessFault QueuePair::scatter(uint64_t offset, Bytes from) const {
   if (offset == 0 && wqe.sge_count > 1 && !from.empty()) {
     if (const AccessFault fault = check_receive(); fault != AccessFault::kNone) return fault;
   }
-  return domain().scatter(wqe.list(), offset, from);
+  return receive_domain().scatter(wqe.list(), offset, from);
 }
 
 void QueuePair::complete_send(ibv_wc_status status) {
@@ -140,7 +228,7 @@ void QueuePair::complete_send(ibv_wc_status status) {
     completion.opcode = completion_opcode(wqe.opcode);
     completion.byte_len = wqe.length;
     completion.qp_num = number_;
-    deliver(setup_.send_cq, completion, false);
+    deliver(*setup_.send_cq, completion, false);
   }
   sends_.pop();
 }
@@ -167,7 +255,11 @@ void QueuePair::complete_receive(const Arrival& arrival, ibv_wc_status status) {
     completion.src_qp = arrival.sender->qp;
     completion.sl = arrival.sender->service_level;
   }
-  deliver(setup_.receive_cq, completion, arrival.solicited);
+  if (setup_.receive_cq != nullptr) {
+    deliver(*setup_.receive_cq, completion, arrival.solicited);
+  } else if (const SharedReceiveQueue* const shared = srq()) {
+    deliver(*shared->setup().cq, completion, arrival.solicited);
+  }
   receives_.pop();
 }
 
@@ -180,7 +272,7 @@ void QueuePair::fail(std::string_view reason) {
 
 void QueuePair::fail_send(ibv_wc_status status, std::string_view reason) {
   fail(fmt::format("send wr_id {:#x}: {}", sends_.front().id, reason));
-  if (setup_.type == IBV_QPT_UD) attributes_.qp_state = IBV_QPS_SQE;
+  if (setup_.type == IBV_QPT_UD || setup_.type == IBV_QPT_UC) attributes_.qp_state = IBV_QPS_SQE;
   complete_send(status);
 }
 
@@ -189,6 +281,9 @@ void QueuePair::flush_if_failed() {
   while (!sends_.empty()) complete_send(IBV_WC_WR_FLUSH_ERR);
   if (state() == IBV_QPS_SQE) return;
   while (!receives_.empty()) complete_receive({}, IBV_WC_WR_FLUSH_ERR);
+  if (shares_receives(setup_) && !std::exchange(last_wqe_reported_, true)) {
+    raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+  }
 }
 
 void QueuePair::finish_draining() {
@@ -205,8 +300,10 @@ void QueuePair::deliver(CompletionQueue& cq, const ibv_wc& completion, bool soli
 void QueuePair::discard_work() {
   sends_.clear();
   receives_.clear();
-  setup_.send_cq.forget(number_);
-  setup_.receive_cq.forget(number_);
+  last_wqe_reported_ = false;
+  for (CompletionQueue* const cq : {setup_.send_cq, setup_.receive_cq}) {
+    if (cq != nullptr) cq->forget(number_);
+  }
 }
 
 }  // namespace softrnic::rdma

@@ -10,6 +10,7 @@
 
 #include "stack/rdma/completion_queue.hpp"
 #include "stack/rdma/memory.hpp"
+#include "stack/rdma/shared_receive_queue.hpp"
 #include "stack/rdma/transport.hpp"
 #include "stack/rdma/work_queue.hpp"
 
@@ -35,15 +36,18 @@ struct Arrival {
 
 class QueuePair {
  public:
+  /// XRC_SEND has no receive CQ. XRC_RECV has only its XRC domain, whose SRQs bring PDs and CQs.
   struct Setup {
     ibv_qp_type type;
-    ProtectionDomain& domain;
-    CompletionQueue& send_cq;
-    CompletionQueue& receive_cq;
+    ProtectionDomain* domain;
+    CompletionQueue* send_cq;
+    CompletionQueue* receive_cq;
     ibv_qp_cap capacity;
     bool signal_all;
     std::function<void(ibv_event_type)> on_event;
     std::function<void()> on_failure = [] {};
+    SharedReceiveQueue* srq = nullptr;
+    XrcDomain* xrc_domain = nullptr;
   };
 
   /// Of the work requests that have completed, signalled or not.
@@ -72,20 +76,33 @@ class QueuePair {
   // For the program.
 
   void modify(const ibv_qp_attr& change, int mask, const Port& port);
-  std::optional<Refusal> post(const ibv_send_wr& request);
+  std::optional<Refusal> post(const ibv_send_wr& request) { return post_all({&request, 1}); }
+  /// Takes all the requests or none.
+  std::optional<Refusal> post_all(std::span<const ibv_send_wr> requests);
   std::optional<Refusal> post(const ibv_recv_wr& request);
+
+  Endpoint& endpoint() { return *endpoint_; }
 
   // For the transport.
 
-  ProtectionDomain& domain() const { return setup_.domain; }
+  ProtectionDomain& domain() const { return *setup_.domain; }
   bool can_receive() const { return state() >= IBV_QPS_RTR && state() != IBV_QPS_ERR; }
   SendQueue& sends() { return sends_; }
   const ReceiveQueue& receives() const { return receives_; }
 
   /// Copies part of a SEND's or WRITE's data.
   AccessFault gather(const SendWqe& wqe, uint64_t offset, MutableBytes to) const;
+  /// Carries out the oldest send, which `is_local`, and completes it.
+  void execute_local();
+
+  /// With XRC, the SRQ that the next request goes to. False if the domain has none such.
+  bool select_srq(uint32_t number);
+  /// For the peer. With XRC, the keys are those of the PD of the SRQ that the request has named.
+  Access remote_access(uint32_t key, uint64_t iova, uint64_t length, unsigned right,
+                       uint32_t srq_number = 0) const;
+  AccessFault remote_invalidate(uint32_t key);
   /// Whether there is a receive for the next message. It is then the front of `receives`.
-  bool claim_receive() const { return !receives_.empty(); }
+  bool claim_receive() { return !receives_.empty() || claim_shared_receive(); }
   AccessFault check_receive() const;
   /// Places part of a message in that receive. Its first part checks the whole list beforehand.
   AccessFault scatter(uint64_t offset, Bytes from) const;
@@ -106,13 +123,22 @@ class QueuePair {
   void raise(ibv_event_type event) const { setup_.on_event(event); }
 
  private:
+  std::optional<Refusal> enqueue(const ibv_send_wr& request);
+  /// Null if there is none, or if XRC's has been destroyed.
+  SharedReceiveQueue* srq() const;
+  const ProtectionDomain& receive_domain() const;
+  bool claim_shared_receive();
+  void count_users(int change);
   void deliver(CompletionQueue& cq, const ibv_wc& completion, bool solicited);
   void discard_work();
 
   Setup setup_;
   ibv_qp_attr attributes_{};
   SendQueue sends_;
+  /// With an SRQ, it holds only the receive that a message has claimed.
   ReceiveQueue receives_;
+  uint32_t srq_number_ = 0;
+  bool last_wqe_reported_ = false;
   std::unique_ptr<Endpoint> endpoint_;
   uint32_t number_;
   uint32_t opcodes_;

@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "stack/base/error.hpp"
 #include "stack/net/datagram.hpp"
 #include "stack/rdma/connector.hpp"
 #include "stack/rdma/port.hpp"
@@ -18,6 +19,8 @@ template <typename... Opcodes>
 constexpr uint32_t opcode_set(Opcodes... opcodes) {
   return ((1U << opcodes) | ...);
 }
+
+inline constexpr uint32_t kLocalOpcodes = opcode_set(IBV_WR_BIND_MW, IBV_WR_LOCAL_INV);
 
 /// A transport's half of one QP. It takes work from the QP's queues and completes it there.
 class Endpoint {
@@ -33,6 +36,13 @@ class Endpoint {
   /// The program has changed the QP's attributes, and perhaps its state.
   virtual void on_modified(ibv_qp_state previous, const Port& port) = 0;
   virtual void on_send_posted() = 0;
+
+  /// Whether a region's key can be invalidated, as well as a type 2 window's.
+  virtual bool invalidates_regions() const { return false; }
+  /// Multicast. Attaching twice is the same as once.
+  virtual void attach(const net::Group& /*group*/) { refuse(EINVAL, "it is not a UD QP"); }
+  virtual void detach(const net::Group& /*group*/) { refuse(EINVAL, "it is not a UD QP"); }
+  virtual bool is_attached() const { return false; }
 };
 
 /// Each of these throws if the transport has no such thing.

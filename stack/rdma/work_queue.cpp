@@ -14,6 +14,17 @@ uint64_t total_length(SgeList list) {
   return length;
 }
 
+std::optional<Refusal> copy_binding(const ibv_send_wr& request, SendWqe& wqe) {
+  const auto& [window, key, range] = request.bind_mw;
+  if (window == nullptr) return Refusal{EINVAL, "bind_mw.mw is null"};
+  wqe.immediate = (window->rkey & ~0xffU) | (key & 0xff);
+  wqe.rkey = range.mr != nullptr ? range.mr->lkey : 0;
+  wqe.remote_address = range.addr;
+  wqe.compare_or_add = range.length;
+  wqe.swap = range.mw_access_flags;
+  return std::nullopt;
+}
+
 }  // namespace
 
 SendQueue::SendQueue(const ibv_qp_cap& capacity, bool datagrams)
@@ -28,27 +39,34 @@ std::optional<Refusal> SendQueue::post(const ibv_send_wr& request) {
   if ((request.send_flags & ~kKnownFlags) != 0) {
     return Refusal{EINVAL, "send_flags has an unsupported bit"};
   }
-  if (!fits(request.num_sge)) return Refusal{EINVAL, "num_sge is not within cap.max_send_sge"};
-  if (full()) return Refusal{ENOMEM, "the queue is full; poll for completions first"};
-  const SgeList list(request.sg_list, size_t(request.num_sge));
-  const uint64_t length = total_length(list);
-  if (length > kMaxMessageSize) return Refusal{EINVAL, "sg_list adds up to more than 2 GiB"};
-
   SendWqe wqe{};
   wqe.id = request.wr_id;
   wqe.opcode = request.opcode;
   wqe.flags = request.send_flags;
-  wqe.length = uint32_t(length);
   wqe.immediate = request.imm_data;
-  if (wqe.is_atomic()) {
-    if (length != sizeof(uint64_t)) return Refusal{EINVAL, "an atomic's sg_list must be 8 bytes"};
+  wqe.remote_queue = request.qp_type.xrc.remote_srqn & 0xffffff;
+
+  const int sge_count = wqe.is_local() ? 0 : request.num_sge;
+  if (!fits(sge_count)) return Refusal{EINVAL, "num_sge is not within cap.max_send_sge"};
+  if (full()) return Refusal{ENOMEM, "the queue is full; poll for completions first"};
+  const SgeList list(request.sg_list, size_t(sge_count));
+  const uint64_t length = total_length(list);
+  if (length > kMaxMessageSize) return Refusal{EINVAL, "sg_list adds up to more than 2 GiB"};
+  if ((wqe.is_atomic() || wqe.opcode == IBV_WR_ATOMIC_WRITE) && length != sizeof(uint64_t)) {
+    return Refusal{EINVAL, "an atomic's sg_list must be 8 bytes"};
+  }
+  wqe.length = uint32_t(length);
+
+  if (wqe.opcode == IBV_WR_BIND_MW) {
+    if (auto refusal = copy_binding(request, wqe)) return refusal;
+  } else if (wqe.is_atomic()) {
     wqe.remote_address = request.wr.atomic.remote_addr;
     wqe.rkey = request.wr.atomic.rkey;
     wqe.compare_or_add = request.wr.atomic.compare_add;
     wqe.swap = request.wr.atomic.swap;
   } else if (!destinations_.empty()) {
     destinations_[slot(tail())] = static_cast<const AddressHandle*>(request.wr.ud.ah)->flow;
-    wqe.remote_qp = request.wr.ud.remote_qpn & 0xffffff;
+    wqe.remote_queue = request.wr.ud.remote_qpn & 0xffffff;
     wqe.rkey = request.wr.ud.remote_qkey;
   } else {
     wqe.remote_address = request.wr.rdma.remote_addr;
@@ -76,12 +94,21 @@ const uint8_t* SendQueue::keep_inline(SgeList list) {
 }
 
 std::optional<Refusal> ReceiveQueue::post(const ibv_recv_wr& request) {
-  if (!fits(request.num_sge)) return Refusal{EINVAL, "num_sge is not within cap.max_recv_sge"};
-  if (full()) return Refusal{ENOMEM, "the queue is full; raise cap.max_recv_wr"};
+  if (!fits(request.num_sge))
+    return Refusal{EINVAL, "num_sge is not within cap.max_recv_sge, or an SRQ's max_sge"};
+  if (full())
+    return Refusal{ENOMEM, "the queue is full; raise cap.max_recv_wr, or an SRQ's max_wr"};
   const SgeList list(request.sg_list, size_t(request.num_sge));
   const auto length = uint32_t(std::min<uint64_t>(total_length(list), kMaxMessageSize));
   push({request.wr_id, length, uint32_t(list.size()), keep(list)});
   return std::nullopt;
+}
+
+void ReceiveQueue::take_from(ReceiveQueue& other) {
+  ReceiveWqe wqe = other.front();
+  wqe.sges = keep(wqe.list());
+  push(wqe);
+  other.pop();
 }
 
 }  // namespace softrnic::rdma

@@ -9,7 +9,7 @@
 
 #include "stack/base/ring.hpp"
 #include "stack/net/datagram.hpp"
-#include "stack/rdma/memory.hpp"
+#include "stack/rdma/memory_window.hpp"
 
 namespace softrnic::rdma {
 
@@ -34,7 +34,8 @@ struct SendWqe {
   uint32_t immediate;
   /// For a datagram, its Q_Key.
   uint32_t rkey;
-  uint32_t remote_qp;
+  /// A datagram's QP, or with XRC the SRQ.
+  uint32_t remote_queue;
   uint64_t remote_address;
   uint64_t compare_or_add;
   uint64_t swap;
@@ -45,8 +46,19 @@ struct SendWqe {
   bool is_atomic() const {
     return opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
   }
+  bool is_write() const {
+    return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  }
   /// Whether data comes back: a READ or an atomic.
   bool fetches() const { return opcode == IBV_WR_RDMA_READ || is_atomic(); }
+  /// Whether it has a response of its own, and so counts against `max_rd_atomic`.
+  bool is_answered() const { return fetches() || opcode == IBV_WR_ATOMIC_WRITE; }
+  /// Whether it is done without the wire.
+  bool is_local() const { return opcode == IBV_WR_BIND_MW || opcode == IBV_WR_LOCAL_INV; }
+  /// A bind has no fields of its own, which would make every WQE larger.
+  Binding binding() const {
+    return {immediate, rkey, remote_address, compare_or_add, unsigned(swap)};
+  }
 };
 
 struct ReceiveWqe {
@@ -104,6 +116,8 @@ class ReceiveQueue : public WorkQueue<ReceiveWqe> {
   using WorkQueue::WorkQueue;
 
   std::optional<Refusal> post(const ibv_recv_wr& request);
+  /// Moves the oldest receive of `other`. There must be room for it.
+  void take_from(ReceiveQueue& other);
 };
 
 }  // namespace softrnic::rdma

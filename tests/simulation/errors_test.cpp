@@ -181,7 +181,7 @@ TEST_F(RcPair, RefusesWorkThatDoesNotFit) {
   EXPECT_EQ(a.post({IBV_WR_SEND, std::vector(5, a.sge(0, 1))}), EINVAL);
   EXPECT_EQ(a.post({IBV_WR_SEND, {a.sge(0, 1U << 31), a.sge(0, 1)}}), EINVAL);
   EXPECT_EQ(a.post(work(IBV_WR_ATOMIC_FETCH_AND_ADD, 4)), EINVAL);
-  EXPECT_EQ(a.post(work(IBV_WR_SEND_WITH_INV, 8)), EINVAL);
+  EXPECT_EQ(a.post(work(IBV_WR_TSO, 8)), EINVAL);
   EXPECT_EQ(a.post_receive(std::vector(5, a.sge(0, 1))), EINVAL);
   for (int index = 0; index < 256; ++index) {
     ASSERT_EQ(a.post(work(IBV_WR_RDMA_WRITE, 1)), 0);

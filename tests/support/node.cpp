@@ -29,9 +29,9 @@ rdma::QueuePair& Node::add_qp(rdma::CompletionQueue* completions) {
   rdma::CompletionQueue& queue = completions != nullptr ? *completions : cq;
   return pairs.emplace_back(
       transport, rdma::QueuePair::Setup{qp_type,
-                                        domain,
-                                        queue,
-                                        queue,
+                                        &domain,
+                                        &queue,
+                                        &queue,
                                         {256, 256, 4, 4, 256},
                                         false,
                                         [this](ibv_event_type event) { events.push_back(event); }});

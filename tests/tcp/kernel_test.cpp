@@ -287,7 +287,7 @@ TEST_P(Kernel, LearnsThatAPortOrAProtocolIsNotServed) {
 
 TEST_P(Kernel, ReachesAGroupThatWeHaveJoined) {
   plug_in(udp);
-  udp->join(ip(GetParam().group));
+  udp->join({ip(GetParam().group)});
   if (is_v4()) {
     ASSERT_TRUE(ip_command("route add 224.0.0.0/4 dev tap0"));
   }

@@ -128,8 +128,8 @@ TEST(Timing, DecodesTheTimerCodes) {
 
 TEST(PathMtu, LeavesRoomForTheLongestHeaders) {
   EXPECT_EQ(roce::path_mtu_for(1500), IBV_MTU_1024);
-  EXPECT_EQ(roce::path_mtu_for(4179), IBV_MTU_2048);
-  EXPECT_EQ(roce::path_mtu_for(4180), IBV_MTU_4096);
+  EXPECT_EQ(roce::path_mtu_for(4183), IBV_MTU_2048);
+  EXPECT_EQ(roce::path_mtu_for(4184), IBV_MTU_4096);
 }
 
 }  // namespace

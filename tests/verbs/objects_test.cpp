@@ -88,15 +88,14 @@ TEST_F(Verbs, LimitsAreEnforcedAsAdvertised) {
 }
 
 TEST_F(Verbs, WhatIsUnsupportedSaysSoAndIsNotAdvertised) {
-  ibv_device_attr limits{};
-  ASSERT_EQ(ibv_query_device(device.context.get(), &limits), 0);
-  EXPECT_EQ(limits.max_srq + limits.max_mw + limits.max_mcast_grp, 0);
-  ibv_srq_init_attr srq{};
-  EXPECT_EQ(errno_of(ibv_create_srq(device.pd.get(), &srq)), EOPNOTSUPP);
-  EXPECT_EQ(errno_of(ibv_alloc_mw(device.pd.get(), IBV_MW_TYPE_1)), EOPNOTSUPP);
-  ibv_qp_init_attr init{nullptr, client_cq.get(), client_cq.get(), nullptr, {}, IBV_QPT_UC};
+  ibv_device_attr_ex limits{};
+  ASSERT_EQ(ibv_query_device_ex(device.context.get(), nullptr, &limits), 0);
+  EXPECT_EQ(limits.max_dm_size + limits.raw_packet_caps + limits.tm_caps.max_num_tags, 0);
+  ibv_alloc_dm_attr memory_on_device{64};
+  EXPECT_EQ(errno_of(ibv_alloc_dm(device.context.get(), &memory_on_device)), EOPNOTSUPP);
+  EXPECT_EQ(errno_of(ibv_import_device(device.context->cmd_fd)), EOPNOTSUPP);
+  ibv_qp_init_attr init{nullptr, client_cq.get(), client_cq.get(), nullptr, {}, IBV_QPT_RAW_PACKET};
   EXPECT_EQ(errno_of(ibv_create_qp(device.pd.get(), &init)), EOPNOTSUPP);
-  EXPECT_EQ(ibv_resize_cq(client_cq.get(), 100), EOPNOTSUPP);
 }
 
 TEST_F(Verbs, RegistrationChecksRightsAndPages) {
@@ -105,7 +104,6 @@ TEST_F(Verbs, RegistrationChecksRightsAndPages) {
     return errno_of((ibv_reg_mr)(device.pd.get(), page, 4096, rights));
   };
   EXPECT_EQ(attempt(IBV_ACCESS_REMOTE_WRITE), EINVAL);
-  EXPECT_EQ(attempt(IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
   EXPECT_EQ(attempt(IBV_ACCESS_LOCAL_WRITE), EFAULT);
   EXPECT_NO_THROW(
       device.register_memory({static_cast<uint8_t*>(page), 4096}, IBV_ACCESS_REMOTE_READ));

@@ -8,6 +8,7 @@
 
 #include "stack/base/error.hpp"
 #include "stack/base/text.hpp"
+#include "tools/softrnic/isolate.hpp"
 #include "verbs-provider/installation.hpp"
 #include "verbs-provider/ports.hpp"
 #include "verbs-provider/settings.hpp"
@@ -52,9 +53,11 @@ Variables checked_environment() {
   const std::string shim = directory.find(' ') == std::string::npos
                                ? fmt::format("{}/{}", directory, provider::kShimFile)
                                : provider::kShimFile;
-  // The preload wins over a program's RPATH, and the search path serves dlopen.
+  // The preload wins over a program's RPATH, and the search path serves dlopen. AddressSanitizer
+  // would refuse to come second, though only an allocator before it does harm.
   Variables variables{{"LD_PRELOAD", with_first("LD_PRELOAD", shim)},
-                      {"LD_LIBRARY_PATH", with_first("LD_LIBRARY_PATH", directory)}};
+                      {"LD_LIBRARY_PATH", with_first("LD_LIBRARY_PATH", directory)},
+                      {"ASAN_OPTIONS", with_first("ASAN_OPTIONS", "verify_asan_link_order=0")}};
   for (const provider::Option& option : provider::options()) {
     if (const char* const value = std::getenv(option.variable().c_str())) {
       variables.emplace_back(option.variable(), value);
@@ -79,7 +82,16 @@ fs::path library_directory() {
   return directory;
 }
 
-void exec_program(char** program) {
+void exec_program(char** program, bool isolated) {
+  if (isolated) {
+    const auto settings = provider::Settings::from_environment();
+    isolate();
+    // A `softrnic run` inside is to stay in this network.
+    unsetenv(kIsolateVariable);
+    if (settings.netdevs.empty() && !settings.has_own_ip()) {
+      checked(setenv("SOFTRNIC_NETDEV", kIsolatedInterfaces, 1), "set a variable");
+    }
+  }
   for (const auto& [name, value] : checked_environment()) {
     checked(setenv(name.c_str(), value.c_str(), 1), "set a variable");
   }

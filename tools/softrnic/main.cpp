@@ -89,8 +89,14 @@ int run(int argc, char** argv) {
   CLI::Option* const program = run.add_option("PROGRAM", "The program and its arguments");
   program->required()->expected(1, -1)->allow_extra_args();
   run.positionals_at_end();
-  const CLI::App& env = add_command(app, "env", "Print the same set-up as shell exports",
-                                    "eval \"$(softrnic env --netdev lo)\"");
+  CLI::App& env = add_command(app, "env", "Print the same set-up as shell exports",
+                              "eval \"$(softrnic env --netdev lo)\"");
+  bool isolated = false;
+  for (CLI::App* const command : {&run, &env}) {
+    command->add_flag("--isolate", isolated, "Run in a private network with an eth0, without root")
+        ->envname(kIsolateVariable);
+  }
+  env.get_option("--isolate")->group("");
   bool json = false;
   CLI::App& devices = add_command(app, "devices", "List the devices, and what is wrong with them",
                                   "softrnic devices --json");
@@ -109,9 +115,11 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
   // From argv itself, because CLI11 would take a word such as "[a,b]" for a list.
-  if (run) exec_program(argv + argc - std::ranges::count(run.parse_order(), program));
+  if (run) exec_program(argv + argc - std::ranges::count(run.parse_order(), program), isolated);
   if (check) return run_check(check_arguments);
   if (env) {
+    if (isolated)
+      refuse(EINVAL, "--isolate cannot move a shell; use softrnic run --isolate -- bash");
     print_exports();
   } else if (devices) {
     print_devices(json);

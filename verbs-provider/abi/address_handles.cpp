@@ -15,10 +15,8 @@ ibv_ah* create_ah(ibv_pd* pd, const ibv_ah_attr& attributes) {
   Context& owner = context_of(pd->context);
   const rdma::Port port = owner.port();
   const auto lock = owner.nic.enter();
-  if (owner.ahs.size() == rdma::kMaxAddressHandles) {
-    refuse(ENOMEM, "all {} address handles are in use", rdma::kMaxAddressHandles);
-  }
-  auto ah = std::make_unique<rdma::AddressHandle>(static_cast<Pd*>(pd)->domain,
+  owner.ahs.expect_room(rdma::kMaxAddressHandles, "address handles");
+  auto ah = std::make_unique<rdma::AddressHandle>(domain_of(pd),
                                                   owner.nic.transport().resolve(attributes, port));
   ah->context = pd->context;
   ah->pd = pd;

@@ -6,40 +6,41 @@
 using namespace softrnic;
 using namespace softrnic::provider;
 
-namespace {
-
-ibv_cq* create_cq(Context& owner, int cqe, void* cq_context, ibv_comp_channel* channel,
-                  int comp_vector) {
-  if (comp_vector != 0)
+Cq* provider::create_cq(Context& owner, int cqe, void* cq_context, ibv_comp_channel* channel,
+                        int comp_vector, uint64_t (*clock)()) {
+  if (comp_vector != 0) {
     refuse(EINVAL, "comp_vector is {}; the device has vector 0 only", comp_vector);
-  if (channel != nullptr && channel->context != &owner.context) {
-    refuse(EINVAL, "the channel belongs to another context");
   }
   const auto lock = owner.nic.enter();
-  if (owner.cqs.size() == rdma::kMaxCqs) refuse(ENOMEM, "all {} CQs are in use", rdma::kMaxCqs);
+  owner.cqs.expect_room(rdma::kMaxCqs, "CQs");
   auto created = std::make_unique<Cq>();
   Cq* const cq = created.get();
-  rdma::CompletionQueue::Events events;
-  events.overflow = [cq, &owner] { owner.async_events.push({{.cq = cq}, IBV_EVENT_CQ_ERR}); };
+  rdma::CompletionQueue::Events events{.clock = clock};
+  events.overflow = [cq, &owner] {
+    owner.async_events.push({{.cq = cq->plain()}, IBV_EVENT_CQ_ERR});
+  };
   if (channel != nullptr) {
-    events.completion = [cq] { static_cast<Channel*>(cq->channel)->events.push(cq); };
+    events.completion = [cq, &ours = owner.own<Channel>(channel, "channel")] {
+      ours.events.push(cq);
+    };
   }
   cq->cqe = int(cq->queue.emplace(cqe, std::move(events)).capacity());
   cq->context = &owner.context;
   cq->channel = channel;
   cq->cq_context = cq_context;
-  pthread_mutex_init(&cq->mutex, nullptr);
-  pthread_cond_init(&cq->cond, nullptr);
+  prepare_for_events(*cq);
   owner.cqs.add(std::move(created));
   if (channel != nullptr) ++channel->refcnt;
   return cq;
 }
 
+namespace {
+
 void destroy_cq(Context& owner, Cq* cq) {
   auto lock = owner.nic.enter();
-  if (cq->queue->users != 0) refuse(EBUSY, "a QP still uses the CQ");
+  if (cq->queue->users != 0) refuse(EBUSY, "a QP or SRQ still uses the CQ");
   const std::unique_ptr<Cq> removed = owner.cqs.remove(cq);
-  owner.async_events.erase_if([cq](const auto& event) { return event.element.cq == cq; });
+  owner.async_events.erase_if([cq](const auto& event) { return event.element.cq == cq->plain(); });
   if (auto* const channel = static_cast<Channel*>(cq->channel)) {
     channel->events.erase_if([cq](const Cq* source) { return source == cq; });
     --channel->refcnt;
@@ -51,30 +52,28 @@ void destroy_cq(Context& owner, Cq* cq) {
   });
 }
 
-}  // namespace
-
-int provider::poll_cq(ibv_cq* cq, int num_entries, ibv_wc* wc) {
+int poll_cq(ibv_cq* cq, int num_entries, ibv_wc* wc) {
   size_t count = 0;
   const int error = guarded("ibv_poll_cq", [&] {
-    Nic& nic = context_of(cq->context).nic;
-    rdma::CompletionQueue& queue = *static_cast<Cq*>(cq)->queue;
-    const auto lock = nic.enter();
-    if (queue.empty()) {
-      if (queue.overflowed()) refuse(EOVERFLOW, "the CQ has overflowed, and must be destroyed");
-      nic.worker().poll();
-    }
-    count = queue.pop({wc, size_t(std::max(num_entries, 0))});
+    count = take_completions(cq_of(cq), std::span(wc, size_t(std::max(num_entries, 0))));
   });
   return error == 0 ? int(count) : -error;
 }
 
-int provider::req_notify_cq(ibv_cq* cq, int solicited_only) {
+int req_notify_cq(ibv_cq* cq, int solicited_only) {
   return guarded("ibv_req_notify_cq", [&] {
-    Nic& nic = context_of(cq->context).nic;
+    Nic& nic = context_of(cq_of(cq).context).nic;
     const auto lock = nic.enter();
-    static_cast<Cq*>(cq)->queue->arm(solicited_only != 0);
+    cq_of(cq).queue->arm(solicited_only != 0);
     nic.worker().on_armed();
   });
+}
+
+}  // namespace
+
+void provider::offer_completions(verbs_context& context) {
+  context.context.ops.poll_cq = poll_cq;
+  context.context.ops.req_notify_cq = req_notify_cq;
 }
 
 SOFTRNIC_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
@@ -102,14 +101,24 @@ SOFTRNIC_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_co
     return SYSTEM_VERB(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
   }
   return guarded_create(__func__, [&] {
-    return create_cq(context_of(context), cqe, cq_context, channel, comp_vector);
+    return create_cq(context_of(context), cqe, cq_context, channel, comp_vector)->plain();
   });
 }
 
 SOFTRNIC_EXPORT int ibv_destroy_cq(ibv_cq* cq) {
   if (!is_ours(cq->context)) return SYSTEM_VERB(ibv_destroy_cq)(cq);
   return guarded_destroy(__func__, cq->context,
-                         [&](Context& owner) { destroy_cq(owner, static_cast<Cq*>(cq)); });
+                         [&](Context& owner) { destroy_cq(owner, &cq_of(cq)); });
+}
+
+SOFTRNIC_EXPORT int ibv_resize_cq(ibv_cq* cq, int cqe) {
+  if (!is_ours(cq->context)) return SYSTEM_VERB(ibv_resize_cq)(cq, cqe);
+  return guarded(__func__, [&] {
+    const auto lock = context_of(cq->context).nic.enter();
+    Cq& ours = cq_of(cq);
+    ours.queue->resize(cqe);
+    ours.cqe = int(ours.queue->capacity());
+  });
 }
 
 SOFTRNIC_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) {
@@ -119,7 +128,7 @@ SOFTRNIC_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, voi
   if (!nic.inherited()) nic.worker().on_armed();
   return static_cast<Channel*>(channel)->events.wait(__func__, nic, [&](Cq* source) {
     ++source->completion_events;
-    *cq = source;
+    *cq = source->plain();
     *cq_context = source->cq_context;
   });
 }

@@ -1,7 +1,11 @@
 // The verbs that list, open and close devices, and deliver their async events.
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "verbs-provider/abi/objects.hpp"
 #include "verbs-provider/attributes.hpp"
+#include "verbs-provider/sysfs.hpp"
 
 using namespace softrnic;
 using namespace softrnic::provider;
@@ -25,25 +29,49 @@ ibv_device** list_devices(int* count) {
 
 ibv_context* open_device(ibv_device* device) {
   Nic& nic = DeviceTable::instance().open(device);
+  const rdma::Port port = DeviceTable::instance().port(device);
   const auto lock = nic.enter();
+  Descriptor node(checked(open(kNodeStandIn, O_RDWR | O_CLOEXEC), "open the device node"));
   auto* const opened = new Context(nic);
+  opened->node = std::move(node);
   nic.on_opened(device->name);
+  nic.port_events().subscribe(opened, port, [opened](ibv_event_type type) {
+    ibv_async_event event{{nullptr}, type};
+    event.element.port_num = rdma::kPortNumber;
+    opened->async_events.push(event);
+  });
   opened->sz = sizeof(verbs_context);
-  opened->query_port = query_port;
   ibv_context& context = opened->context;
   context.device = device;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
-  context.cmd_fd = -1;
+  context.cmd_fd = opened->node.get();
   context.async_fd = opened->async_events.descriptor();
   context.num_comp_vectors = 1;
-  context.ops._compat_query_device = ibv_query_device;
-  context.ops._compat_query_port = ibv_query_port;
-  context.ops.poll_cq = poll_cq;
-  context.ops.req_notify_cq = req_notify_cq;
-  context.ops.post_send = post_send;
-  context.ops.post_recv = post_recv;
+  for (const auto offer :
+       {offer_queries, offer_domains, offer_memory, offer_completions, offer_extended_completions,
+        offer_shared_receive_queues, offer_queue_pairs, offer_posting}) {
+    offer(*opened);
+  }
   pthread_mutex_init(&context.mutex, nullptr);
   return &context;
+}
+
+/// The object cannot be destroyed until the event has been acknowledged.
+void count_delivered(const ibv_async_event& event) {
+  switch (event.event_type) {
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_GID_CHANGE:
+      break;
+    case IBV_EVENT_CQ_ERR:
+      ++cq_of(event.element.cq).async_events;
+      break;
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+      ++static_cast<Srq*>(event.element.srq)->async_events;
+      break;
+    default:
+      ++qp_of(event.element.qp).async_events;
+  }
 }
 
 }  // namespace
@@ -79,11 +107,24 @@ SOFTRNIC_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   return guarded_create(__func__, [&] { return open_device(device); });
 }
 
+SOFTRNIC_EXPORT ibv_context* ibv_import_device(int cmd_fd) {
+  struct stat given {};
+  struct stat ours {};
+  if (fstat(cmd_fd, &given) != 0 || stat(kNodeStandIn, &ours) != 0 ||
+      given.st_rdev != ours.st_rdev) {
+    return SYSTEM_VERB(ibv_import_device)(cmd_fd);
+  }
+  guarded(__func__,
+          [] { refuse(EOPNOTSUPP, "a context lives in its process, and cannot be shared"); });
+  return nullptr;
+}
+
 SOFTRNIC_EXPORT int ibv_close_device(ibv_context* context) {
   if (!is_ours(context)) return SYSTEM_VERB(ibv_close_device)(context);
   const int error = guarded_destroy(__func__, context, [](Context& closing) {
     const auto lock = closing.nic.enter();
     closing.nic.worker().flush();
+    closing.nic.port_events().unsubscribe(&closing);
     delete &closing;
   });
   return error == 0 ? 0 : -1;
@@ -94,10 +135,6 @@ SOFTRNIC_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* e
   Context& owner = context_of(context);
   return owner.async_events.wait(__func__, owner.nic, [&](const ibv_async_event& next) {
     *event = next;
-    if (next.event_type == IBV_EVENT_CQ_ERR) {
-      ++static_cast<Cq*>(next.element.cq)->async_events;
-    } else {
-      ++static_cast<Qp*>(next.element.qp)->async_events;
-    }
+    count_delivered(next);
   });
 }

@@ -10,6 +10,7 @@
 #include "stack/rdma/address_handle.hpp"
 #include "stack/rdma/queue_pair.hpp"
 #include "verbs-provider/abi/event_queue.hpp"
+#include "verbs-provider/abi/send_batch.hpp"
 #include "verbs-provider/device_table.hpp"
 
 // The header hides these functions behind macros of the same names.
@@ -19,51 +20,115 @@
 
 namespace softrnic::provider {
 
+struct Td : ibv_td {
+  size_t users = 0;
+};
+
+/// A parent domain shares the domain of its `protection`.
 struct Pd : ibv_pd {
-  explicit Pd(rdma::KeyTable& keys) : ibv_pd{}, domain(keys) {}
-  rdma::ProtectionDomain domain;
+  std::shared_ptr<rdma::ProtectionDomain> domain;
+  Pd* protection = nullptr;
+  Td* thread_domain = nullptr;
 };
 
 struct Mr : ibv_mr {
   std::optional<rdma::MemoryRegion> region;
 };
 
-struct Cq : ibv_cq {
+struct Mw : ibv_mw {
+  std::optional<rdma::MemoryWindow> window;
+};
+
+struct SharedPair;
+
+/// Contexts that open the same file share one.
+struct SharedXrcDomain : rdma::XrcDomain {
+  using XrcDomain::XrcDomain;
+
+  /// Keeps the file's inode number from being used again.
+  Descriptor file;
+  std::unordered_map<uint32_t, std::weak_ptr<SharedPair>> receivers;
+};
+
+struct Xrcd : ibv_xrcd {
+  std::shared_ptr<SharedXrcDomain> domain;
+  size_t users = 0;
+};
+
+/// An `ibv_cq_ex` begins like an `ibv_cq`.
+struct Cq : ibv_cq_ex {
+  ibv_cq* plain() { return ibv_cq_ex_to_cq(this); }
+
   std::optional<rdma::CompletionQueue> queue;
   /// What the program has been given, and must acknowledge before the CQ can go.
   uint32_t completion_events = 0;
   uint32_t async_events = 0;
+
+  /// Held from `ibv_start_poll` to `ibv_end_poll`, for the completion that is being read.
+  std::mutex reading;
+  rdma::Completion current{};
 };
 
 struct Channel : ibv_comp_channel {
   EventQueue<Cq*> events;
 };
 
-struct Qp : ibv_qp {
-  explicit Qp(Nic& owner) : ibv_qp{}, nic(owner) {}
+struct Srq : ibv_srq {
+  std::optional<rdma::SharedReceiveQueue> queue;
+  Xrcd* xrcd = nullptr;
+  uint32_t async_events = 0;
+};
+
+struct Qp;
+
+/// A QP with its handles: one, unless `ibv_open_qp` has made more.
+struct SharedPair {
+  explicit SharedPair(Nic& owner) : nic(owner) {}
+  SharedPair(const SharedPair&) = delete;
+  SharedPair& operator=(const SharedPair&) = delete;
+  ~SharedPair();
+
+  Nic& nic;
+  std::shared_ptr<SharedXrcDomain> xrc_domain;
+  std::optional<rdma::QueuePair> pair;
+  std::vector<Qp*> handles;
+};
+
+struct Qp : ibv_qp_ex {
+  Qp() : ibv_qp_ex{} {}
   Qp(const Qp&) = delete;
   Qp& operator=(const Qp&) = delete;
   ~Qp() { stop(); }
 
+  rdma::QueuePair& pair() const { return *shared->pair; }
   /// The rest must stay until the program has acknowledged its events.
   void stop() {
-    if (pair) nic.on_qp_destroyed(*pair);
-    pair.reset();
+    if (shared) std::erase(shared->handles, this);
+    shared.reset();
   }
 
-  Nic& nic;
-  std::optional<rdma::QueuePair> pair;
+  std::shared_ptr<SharedPair> shared;
+  Xrcd* xrcd = nullptr;
   uint32_t async_events = 0;
+  /// Only if it was created with `send_ops_flags`.
+  std::unique_ptr<SendBatch> batch;
 };
+
+inline Cq& cq_of(ibv_cq* cq) { return *reinterpret_cast<Cq*>(cq); }
+inline Qp& qp_of(ibv_qp* qp) { return *static_cast<Qp*>(reinterpret_cast<ibv_qp_ex*>(qp)); }
+inline rdma::ProtectionDomain& domain_of(ibv_pd* pd) { return *static_cast<Pd*>(pd)->domain; }
 
 /// The objects of one kind that a context owns.
 template <typename Object>
 class Owned {
  public:
-  size_t size() const { return objects_.size(); }
+  /// Throws if there are `most` already.
+  void expect_room(size_t most, const char* kind) const {
+    if (objects_.size() == most) refuse(ENOMEM, "all {} {} are in use", most, kind);
+  }
 
   Object* add(std::unique_ptr<Object> object) {
-    object->handle = next_handle_++;
+    if constexpr (requires { object->handle; }) object->handle = next_handle_++;
     Object* const pointer = object.get();
     objects_.emplace(pointer, std::move(object));
     return pointer;
@@ -86,13 +151,28 @@ struct Context : verbs_context {
   /// A copy. Take it before the RNIC's lock.
   rdma::Port port() const { return DeviceTable::instance().port(context.device); }
 
+  /// The object in a field of a request. Throws unless it is one of this context's.
+  template <typename Object, typename Public>
+  Object& own(Public* object, const char* field) const {
+    if (object == nullptr || object->context != &context) {
+      refuse(EINVAL, "{} is null, or belongs to another context", field);
+    }
+    return *reinterpret_cast<Object*>(object);
+  }
+
   Nic& nic;
+  /// For `cmd_fd`. Programs copy it, but it takes no commands.
+  Descriptor node;
   EventQueue<ibv_async_event> async_events;
   // Closing the device destroys what is left, from the last of these to the first.
+  Owned<Td> tds;
   Owned<Pd> pds;
   Owned<Mr> mrs;
+  Owned<Mw> mws;
   Owned<rdma::AddressHandle> ahs;
+  Owned<Xrcd> xrcds;
   Owned<Cq> cqs;
+  Owned<Srq> srqs;
   Owned<Qp> qps;
 };
 
@@ -100,6 +180,12 @@ inline bool is_ours(const ibv_context* context) { return is_ours(context->device
 
 inline Context& context_of(ibv_context* context) {
   return *static_cast<Context*>(verbs_get_ctx(context));
+}
+
+/// Throws if a `comp_mask` or a set of flags has bits besides the `known`.
+inline void check_bits(const char* field, uint64_t bits, uint64_t known) {
+  if ((bits & ~known) != 0)
+    refuse(EOPNOTSUPP, "{} has the unsupported bits {:#x}", field, bits & ~known);
 }
 
 /// For a verb that destroys something. A forked child has dropped its parent's objects already.
@@ -110,6 +196,12 @@ int guarded_destroy(const char* verb, ibv_context* context, Body body) noexcept 
 }
 
 /// The stock `ibv_ack_*` functions count into the public structure and signal its condition.
+template <typename Object>
+void prepare_for_events(Object& object) {
+  pthread_mutex_init(&object.mutex, nullptr);
+  pthread_cond_init(&object.cond, nullptr);
+}
+
 template <typename Object, typename Done>
 void await_acknowledgements(Object& object, Done done) {
   pthread_mutex_lock(&object.mutex);
@@ -117,12 +209,34 @@ void await_acknowledgements(Object& object, Done done) {
   pthread_mutex_unlock(&object.mutex);
 }
 
-// The functions that a program reaches through its context's table.
+// Each enters, in a new context's tables, the verbs that programs reach through them.
 
-int poll_cq(ibv_cq* cq, int num_entries, ibv_wc* wc);
-int req_notify_cq(ibv_cq* cq, int solicited_only);
-int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr);
-int post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr);
-int query_port(ibv_context* context, uint8_t port_num, ibv_port_attr* attr, size_t attr_size);
+void offer_queries(verbs_context& context);
+void offer_domains(verbs_context& context);
+void offer_memory(verbs_context& context);
+void offer_completions(verbs_context& context);
+void offer_extended_completions(verbs_context& context);
+void offer_shared_receive_queues(verbs_context& context);
+void offer_queue_pairs(verbs_context& context);
+void offer_posting(verbs_context& context);
+
+// What the extended interfaces share with the plain ones.
+
+/// With a `clock`, its completions have timestamps.
+Cq* create_cq(Context& owner, int cqe, void* cq_context, ibv_comp_channel* channel, int comp_vector,
+              uint64_t (*clock)() = nullptr);
+/// Takes the lock, and drives the RNIC if the CQ is empty. Returns how many there were.
+template <typename Entry>
+size_t take_completions(Cq& cq, std::span<Entry> completions) {
+  Nic& nic = context_of(cq.context).nic;
+  const auto lock = nic.enter();
+  if (cq.queue->empty()) {
+    if (cq.queue->overflowed()) refuse(EOVERFLOW, "the CQ has overflowed, and must be destroyed");
+    nic.worker().poll();
+  }
+  return cq.queue->pop(completions);
+}
+/// Gives the QP its `ibv_wr_*` functions. Throws if it cannot do one of `send_ops_flags`.
+void extend_qp(Qp& qp, uint64_t send_ops_flags);
 
 }  // namespace softrnic::provider

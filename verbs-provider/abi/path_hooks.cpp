@@ -1,6 +1,7 @@
 // Shows our devices under /sys/class/infiniband and /dev/infiniband, where UCX, NCCL and Open MPI
 // look by fixed path. Every other path goes to the C library untouched.
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -9,6 +10,7 @@
 #include <filesystem>
 
 #include "verbs-provider/abi/hook.hpp"
+#include "verbs-provider/abi/listing.hpp"
 #include "verbs-provider/cm/kernel_cm.hpp"
 #include "verbs-provider/device_table.hpp"
 #include "verbs-provider/sysfs.hpp"
@@ -16,32 +18,44 @@
 namespace softrnic::provider {
 namespace {
 
+bool is_in_sysfs(std::string_view path) {
+  return path.starts_with(kSysfsRoot) || path == kSysfsRoot.substr(0, kSysfsRoot.size() - 1);
+}
+
+std::string as_directory(std::string_view path) {
+  return (std::filesystem::path(path) / "").lexically_normal();
+}
+
 /// A path that the kernel knows, to use in place of the one that the program gave.
 class Redirect {
  public:
-  /// A directory can be looked at, but there is none to open.
+  /// A directory can be looked at, but only `opendir` opens one.
   enum class Use : uint8_t { kOpen, kLook };
 
   Redirect(const char* path, Use use) : path_(path) {
     const std::string_view text = path != nullptr ? path : "";
-    if (!text.starts_with(kSysfsRoot) && !text.starts_with(kNodeRoot)) return;
+    if (!is_in_sysfs(text) && !text.starts_with(kNodeRoot)) return;
     const int saved_errno = errno;
     guarded(path, [&] { resolve(std::filesystem::path(text).lexically_normal(), use); });
     errno = saved_errno;
   }
 
   const char* path() const { return stand_in_.empty() ? path_ : stand_in_.c_str(); }
+  bool is_ours() const { return !stand_in_.empty(); }
+  /// A stand-in may be a link, which is to be followed.
+  int flags(int given) const { return is_ours() ? given & ~AT_SYMLINK_NOFOLLOW : given; }
 
  private:
   void resolve(std::string path, Use use) {
-    if (path == cm::kDevicePath && use == Use::kLook) stand_in_ = "/dev/null";
+    if (path == cm::kDevicePath && use == Use::kLook) stand_in_ = kNodeStandIn;
+    if (as_directory(path) == kSysfsRoot && use == Use::kLook) stand_in_ = "/proc/.";
     // The system's library looks here for real RNICs while a device list is being made.
     if (path.find("roce_") == std::string::npos && path.find("iwarp_") == std::string::npos) return;
     if (!path.ends_with('/')) path += '/';
     DeviceTable& table = DeviceTable::instance();
     for (const Device* device : table.refresh()) {
       const std::string directory = fmt::format("{}/", device->ibdev_path);
-      if (path == fmt::format("{}{}/", kNodeRoot, device->dev_name)) stand_in_ = "/dev/null";
+      if (path == fmt::format("{}{}/", kNodeRoot, device->dev_name)) stand_in_ = kNodeStandIn;
       if (!path.starts_with(directory)) continue;
       for (const auto& [name, contents] : sysfs_files(table.port(device))) {
         const std::string file = fmt::format("{}{}/", directory, name);
@@ -67,6 +81,9 @@ bool is_cm_node(const char* path) {
   return path != nullptr && std::strcmp(path, cm::kDevicePath) == 0;
 }
 
+/// Until then, closing a directory takes no lock.
+constinit std::atomic<bool> has_listed{false};
+
 }  // namespace
 }  // namespace softrnic::provider
 
@@ -90,6 +107,28 @@ using softrnic::provider::Redirect;
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
+HOOK(DIR*, opendir, (const char* path)) {
+  using namespace softrnic::provider;
+  std::filesystem::path stand_in;
+  if (path != nullptr && is_in_sysfs(path)) {
+    guarded(path, [&] { stand_in = Listings::make(as_directory(path)); });
+  }
+  if (stand_in.empty()) return NEXT(opendir)(path);
+  DIR* const opened = NEXT(opendir)(stand_in.c_str());
+  has_listed = true;
+  guarded(path, [&] {
+    Listings::instance().keep(opened, stand_in);
+    if (opened == nullptr) Listings::instance().release(opened);
+  });
+  return opened;
+}
+
+HOOK(int, closedir, (DIR * directory)) {
+  using namespace softrnic::provider;
+  if (has_listed) guarded("closedir", [&] { Listings::instance().release(directory); });
+  return NEXT(closedir)(directory);
+}
+
 OPEN_HOOK(open, (const char* path, int flags, mode_t mode), (path, flags, mode))
 OPEN_HOOK(open64, (const char* path, int flags, mode_t mode), (path, flags, mode))
 OPEN_HOOK(__open_2, (const char* path, int flags), (path, flags))
@@ -105,13 +144,27 @@ PATH_HOOK(int, faccessat, kLook, (int at, const char* path, int mode, int flags)
           (at, path, mode, flags))
 PATH_HOOK(int, stat, kLook, (const char* path, void* status), (path, status))
 PATH_HOOK(int, stat64, kLook, (const char* path, void* status), (path, status))
+PATH_HOOK(ssize_t, getxattr, kLook, (const char* path, const char* name, void* value, size_t size),
+          (path, name, value, size))
+PATH_HOOK(ssize_t, lgetxattr, kLook, (const char* path, const char* name, void* value, size_t size),
+          (path, name, value, size))
 PATH_HOOK(int, fstatat, kLook, (int at, const char* path, void* status, int flags),
-          (at, path, status, flags))
+          (at, path, status, redirect.flags(flags)))
 PATH_HOOK(int, fstatat64, kLook, (int at, const char* path, void* status, int flags),
-          (at, path, status, flags))
+          (at, path, status, redirect.flags(flags)))
 PATH_HOOK(int, __xstat, kLook, (int version, const char* path, void* status),
           (version, path, status))
 PATH_HOOK(int, __xstat64, kLook, (int version, const char* path, void* status),
           (version, path, status))
 PATH_HOOK(int, statx, kLook, (int at, const char* path, int flags, unsigned mask, void* status),
-          (at, path, flags, mask, status))
+          (at, path, redirect.flags(flags), mask, status))
+
+HOOK(int, lstat, (const char* path, void* status)) {
+  const Redirect redirect(path, Redirect::Use::kLook);
+  return redirect.is_ours() ? hook_stat(redirect.path(), status) : NEXT(lstat)(path, status);
+}
+
+HOOK(int, lstat64, (const char* path, void* status)) {
+  const Redirect redirect(path, Redirect::Use::kLook);
+  return redirect.is_ours() ? hook_stat64(redirect.path(), status) : NEXT(lstat64)(path, status);
+}

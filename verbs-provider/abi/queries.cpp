@@ -46,15 +46,28 @@ void copy_out(void* to, size_t size, const Value& value) {
   std::memcpy(to, &value, std::min(size, sizeof value));
 }
 
-}  // namespace
-
-int provider::query_port(ibv_context* context, uint8_t port_num, ibv_port_attr* attr,
-                         size_t attr_size) {
+int query_port(ibv_context* context, uint8_t port_num, ibv_port_attr* attr, size_t attr_size) {
   return guarded("ibv_query_port", [&] {
     check_port_number(port_num);
     DeviceTable::instance().refresh();
     copy_out(attr, attr_size, port_attributes(context_of(context).port()));
   });
+}
+
+int query_extended_device(ibv_context* context, const ibv_query_device_ex_input* /*input*/,
+                          ibv_device_attr_ex* attr, size_t attr_size) {
+  return guarded("ibv_query_device_ex", [&] {
+    copy_out(attr, attr_size, extended_device_attributes(context_of(context).port()));
+  });
+}
+
+}  // namespace
+
+void provider::offer_queries(verbs_context& context) {
+  context.query_port = query_port;
+  context.query_device_ex = query_extended_device;
+  context.context.ops._compat_query_device = ibv_query_device;
+  context.context.ops._compat_query_port = ibv_query_port;
 }
 
 SOFTRNIC_EXPORT int ibv_query_port(ibv_context* context, uint8_t port_num,

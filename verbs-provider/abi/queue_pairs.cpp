@@ -1,118 +1,184 @@
-// The verbs for queue pairs.
+// The verbs that create, change, describe and destroy queue pairs.
 
 #include "verbs-provider/abi/objects.hpp"
 
 using namespace softrnic;
 using namespace softrnic::provider;
 
+SharedPair::~SharedPair() {
+  if (!pair) return;
+  nic.on_qp_destroyed(*pair);
+  if (xrc_domain) xrc_domain->receivers.erase(pair->number());
+}
+
 namespace {
 
-rdma::QueuePair& pair_of(ibv_qp* qp) { return *static_cast<Qp*>(qp)->pair; }
+/// Makes the handle for a QP that exists.
+std::unique_ptr<Qp> open_handle(Context& owner, std::shared_ptr<SharedPair> shared,
+                                void* qp_context) {
+  auto qp = std::make_unique<Qp>();
+  shared->handles.push_back(qp.get());
+  qp->shared = std::move(shared);
+  ibv_qp& base = qp->qp_base;
+  base.context = &owner.context;
+  base.qp_context = qp_context;
+  base.handle = base.qp_num = qp->pair().number();
+  base.state = qp->pair().state();
+  base.qp_type = qp->pair().setup().type;
+  prepare_for_events(base);
+  return qp;
+}
 
-rdma::CompletionQueue& checked_cq(ibv_cq* cq, const char* field, const ibv_pd* pd) {
-  if (cq == nullptr || cq->context != pd->context) {
-    refuse(EINVAL, "{} must be a CQ of the PD's context", field);
+ibv_qp* keep_handle(Context& owner, std::unique_ptr<Qp> qp, Xrcd* xrcd) {
+  qp->xrcd = xrcd;
+  if (xrcd != nullptr) ++xrcd->users;
+  return &owner.qps.add(std::move(qp))->qp_base;
+}
+
+/// Leaves in `init` only the objects that a QP of its type has.
+void drop_unused_objects(ibv_qp_init_attr_ex& init) {
+  const bool receiver = init.qp_type == IBV_QPT_XRC_RECV;
+  if (receiver || (init.comp_mask & IBV_QP_INIT_ATTR_PD) == 0) init.pd = nullptr;
+  if (!receiver || (init.comp_mask & IBV_QP_INIT_ATTR_XRCD) == 0) init.xrcd = nullptr;
+  if (receiver) init.send_cq = nullptr;
+  if (!receiver && init.qp_type != IBV_QPT_XRC_SEND) return;
+  init.recv_cq = nullptr;
+  init.srq = nullptr;
+}
+
+rdma::QueuePair::Setup setup_for(const Context& owner, const ibv_qp_init_attr_ex& init) {
+  rdma::QueuePair::Setup setup{
+      .type = init.qp_type, .capacity = init.cap, .signal_all = init.sq_sig_all != 0};
+  if (init.qp_type == IBV_QPT_XRC_RECV) {
+    setup.xrc_domain = owner.own<Xrcd>(init.xrcd, "xrcd").domain.get();
+    return setup;
   }
-  return *static_cast<Cq*>(cq)->queue;
+  setup.domain = owner.own<Pd>(init.pd, "pd").domain.get();
+  setup.send_cq = &*owner.own<Cq>(init.send_cq, "send_cq").queue;
+  if (init.qp_type == IBV_QPT_XRC_SEND) return setup;
+  setup.receive_cq = &*owner.own<Cq>(init.recv_cq, "recv_cq").queue;
+  if (init.srq == nullptr) return setup;
+  Srq& srq = owner.own<Srq>(init.srq, "srq");
+  if (srq.xrcd != nullptr) refuse(EINVAL, "srq is an XRC SRQ");
+  setup.srq = &*srq.queue;
+  return setup;
 }
 
-ibv_qp* create_qp(ibv_pd* pd, ibv_qp_init_attr& init) {
-  Context& owner = context_of(pd->context);
-  if (init.srq != nullptr) refuse(EINVAL, "srq does not belong to this device");
+/// `init` is the caller's copy. Returns the QP, whose capacity is the one granted.
+ibv_qp* create_qp(Context& owner, ibv_qp_init_attr_ex init) {
+  const auto has = [&](uint32_t bit) { return (init.comp_mask & bit) != 0; };
+  check_bits("comp_mask", init.comp_mask,
+             IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |
+                 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+  if (has(IBV_QP_INIT_ATTR_CREATE_FLAGS)) check_bits("create_flags", init.create_flags, 0);
+  drop_unused_objects(init);
   const auto lock = owner.nic.enter();
-  auto created = std::make_unique<Qp>(owner.nic);
-  Qp* const qp = created.get();
-  rdma::QueuePair::Setup setup{init.qp_type,
-                               static_cast<Pd*>(pd)->domain,
-                               checked_cq(init.send_cq, "send_cq", pd),
-                               checked_cq(init.recv_cq, "recv_cq", pd),
-                               init.cap,
-                               init.sq_sig_all != 0,
-                               [qp, &owner](ibv_event_type type) {
-                                 owner.async_events.push({{.qp = qp}, type});
-                               },
-                               [&owner] { owner.nic.on_qp_failure(); }};
-  rdma::QueuePair& pair = qp->pair.emplace(owner.nic.transport(), std::move(setup));
-  owner.nic.on_qp_created(pair, pd->context->device->name);
-  init.cap = pair.setup().capacity;
-  qp->context = pd->context;
-  qp->qp_context = init.qp_context;
-  qp->pd = pd;
-  qp->send_cq = init.send_cq;
-  qp->recv_cq = init.recv_cq;
-  qp->qp_num = pair.number();
-  qp->state = pair.state();
-  qp->qp_type = init.qp_type;
-  pthread_mutex_init(&qp->mutex, nullptr);
-  pthread_cond_init(&qp->cond, nullptr);
-  return owner.qps.add(std::move(created));
+  auto shared = std::make_shared<SharedPair>(owner.nic);
+  rdma::QueuePair::Setup setup = setup_for(owner, init);
+  setup.on_event = [&handles = shared->handles](ibv_event_type type) {
+    for (Qp* const qp : handles) {
+      context_of(qp->qp_base.context).async_events.push({{.qp = &qp->qp_base}, type});
+    }
+  };
+  setup.on_failure = [&nic = owner.nic] { nic.on_qp_failure(); };
+  rdma::QueuePair& pair = shared->pair.emplace(owner.nic.transport(), std::move(setup));
+  owner.nic.on_qp_created(pair, owner.context.device->name);
+  auto* const xrcd = static_cast<Xrcd*>(init.xrcd);
+  if (xrcd != nullptr) {
+    shared->xrc_domain = xrcd->domain;
+    xrcd->domain->receivers[pair.number()] = shared;
+  }
+  std::unique_ptr<Qp> qp = open_handle(owner, std::move(shared), init.qp_context);
+  qp->qp_base.pd = init.pd;
+  qp->qp_base.send_cq = init.send_cq;
+  qp->qp_base.recv_cq = init.recv_cq;
+  qp->qp_base.srq = init.srq;
+  if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) extend_qp(*qp, init.send_ops_flags);
+  return keep_handle(owner, std::move(qp), xrcd);
 }
 
-void destroy_qp(Context& owner, Qp* qp) {
+ibv_qp* create_extended_qp(ibv_context* context, ibv_qp_init_attr_ex* init) {
+  return guarded_create("ibv_create_qp_ex", [&] {
+    ibv_qp* const qp = create_qp(context_of(context), *init);
+    init->cap = qp_of(qp).pair().setup().capacity;
+    return qp;
+  });
+}
+
+ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* wanted) {
+  return guarded_create("ibv_open_qp", [&] {
+    constexpr uint32_t kNeeded =
+        IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
+    check_bits("comp_mask", wanted->comp_mask, kNeeded | IBV_QP_OPEN_ATTR_CONTEXT);
+    if ((wanted->comp_mask & kNeeded) != kNeeded || wanted->qp_type != IBV_QPT_XRC_RECV) {
+      refuse(EINVAL, "it needs qp_num, xrcd and the type IBV_QPT_XRC_RECV");
+    }
+    Context& owner = context_of(context);
+    const auto lock = owner.nic.enter();
+    Xrcd& xrcd = owner.own<Xrcd>(wanted->xrcd, "xrcd");
+    const auto found = xrcd.domain->receivers.find(wanted->qp_num);
+    if (found == xrcd.domain->receivers.end()) {
+      refuse(EINVAL, "the XRC domain has no QP {:#x} in this process", wanted->qp_num);
+    }
+    const bool has_context = (wanted->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT) != 0;
+    return keep_handle(
+        owner, open_handle(owner, found->second.lock(), has_context ? wanted->qp_context : nullptr),
+        &xrcd);
+  });
+}
+
+void destroy_qp(Context& owner, Qp& qp) {
   auto lock = owner.nic.enter();
+  if (qp.pair().endpoint().is_attached()) refuse(EBUSY, "the QP is attached to a multicast group");
   owner.nic.worker().flush();
-  const std::unique_ptr<Qp> removed = owner.qps.remove(qp);
-  qp->stop();
-  owner.async_events.erase_if([qp](const auto& event) { return event.element.qp == qp; });
+  const std::unique_ptr<Qp> removed = owner.qps.remove(&qp);
+  qp.stop();
+  if (qp.xrcd != nullptr) --qp.xrcd->users;
+  owner.async_events.erase_if([&](const auto& event) { return event.element.qp == &qp.qp_base; });
   // QPs that were waiting for this one's share of a peer's buffer can go now.
   owner.nic.worker().flush();
   lock.unlock();
-  await_acknowledgements(*qp, [qp] { return qp->events_completed == qp->async_events; });
+  await_acknowledgements(qp.qp_base,
+                         [&] { return qp.qp_base.events_completed == qp.async_events; });
 }
 
-/// Posts a list up to the first request that is refused, which `request` is left pointing at.
-template <typename Request>
-int post_list(const char* verb, rdma::QueuePair& pair, Request*& request) {
-  for (; request != nullptr; request = request->next) {
-    if (const auto refusal = pair.post(*request)) {
-      log(LogLevel::kWarn, "{}: QP {:#x}, wr_id {:#x}: {}", verb, pair.number(), request->wr_id,
-          refusal->reason);
-      return refusal->code;
-    }
-  }
-  return 0;
-}
-
-template <typename Request>
-int finish_post(int error, Request* refused, Request** bad_wr) {
-  if (error == 0) return 0;
-  if (bad_wr != nullptr) *bad_wr = refused;
-  errno = error;
-  return error;
+int change_membership(const char* verb, ibv_qp* qp, const ibv_gid& gid,
+                      void (rdma::Endpoint::*change)(const net::Group&)) {
+  return guarded(verb, [&] {
+    Context& owner = context_of(qp->context);
+    const rdma::Port port = owner.port();
+    if (!port.capabilities.ip_gids) refuse(EOPNOTSUPP, "the transport has no multicast");
+    const net::IpAddress address(gid.raw);
+    if (!address.is_multicast()) refuse(EINVAL, "{} is no multicast group", address.to_string());
+    const auto lock = owner.nic.enter();
+    (qp_of(qp).pair().endpoint().*change)({address, port.interface_index});
+    owner.nic.worker().flush();
+  });
 }
 
 }  // namespace
 
-int provider::post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
-  int refusal = 0;
-  const int error = guarded("ibv_post_send", [&] {
-    Nic& nic = context_of(qp->context).nic;
-    const auto lock = nic.enter();
-    const size_t backlog = pair_of(qp).sends().size();
-    refusal = post_list("ibv_post_send", pair_of(qp), wr);
-    nic.worker().on_posted(backlog);
-  });
-  return finish_post(error != 0 ? error : refusal, wr, bad_wr);
-}
-
-int provider::post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {
-  int refusal = 0;
-  const int error = guarded("ibv_post_recv", [&] {
-    const auto lock = context_of(qp->context).nic.enter();
-    refusal = post_list("ibv_post_recv", pair_of(qp), wr);
-  });
-  return finish_post(error != 0 ? error : refusal, wr, bad_wr);
+void provider::offer_queue_pairs(verbs_context& context) {
+  context.create_qp_ex = create_extended_qp;
+  context.open_qp = open_qp;
 }
 
 SOFTRNIC_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   if (!is_ours(pd->context)) return SYSTEM_VERB(ibv_create_qp)(pd, qp_init_attr);
-  return guarded_create(__func__, [&] { return create_qp(pd, *qp_init_attr); });
+  return guarded_create(__func__, [&] {
+    ibv_qp_init_attr& init = *qp_init_attr;
+    ibv_qp* const qp = create_qp(context_of(pd->context),
+                                 {init.qp_context, init.send_cq, init.recv_cq, init.srq, init.cap,
+                                  init.qp_type, init.sq_sig_all, IBV_QP_INIT_ATTR_PD, pd});
+    init.cap = qp_of(qp).pair().setup().capacity;
+    return qp;
+  });
 }
 
 SOFTRNIC_EXPORT int ibv_destroy_qp(ibv_qp* qp) {
   if (!is_ours(qp->context)) return SYSTEM_VERB(ibv_destroy_qp)(qp);
   return guarded_destroy(__func__, qp->context,
-                         [&](Context& owner) { destroy_qp(owner, static_cast<Qp*>(qp)); });
+                         [&](Context& owner) { destroy_qp(owner, qp_of(qp)); });
 }
 
 SOFTRNIC_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
@@ -123,8 +189,8 @@ SOFTRNIC_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) 
     const auto lock = owner.nic.enter();
     // First what the old state still owes, then what the new one allows.
     owner.nic.worker().flush();
-    pair_of(qp).modify(*attr, attr_mask, port);
-    qp->state = pair_of(qp).state();
+    qp_of(qp).pair().modify(*attr, attr_mask, port);
+    qp->state = qp_of(qp).pair().state();
     owner.nic.worker().flush();
   });
 }
@@ -134,21 +200,44 @@ SOFTRNIC_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask,
   if (!is_ours(qp->context)) return SYSTEM_VERB(ibv_query_qp)(qp, attr, attr_mask, init_attr);
   return guarded(__func__, [&] {
     const auto lock = context_of(qp->context).nic.enter();
-    const rdma::QueuePair& pair = pair_of(qp);
+    const rdma::QueuePair& pair = qp_of(qp).pair();
     *attr = pair.attributes();
     attr->cap = pair.setup().capacity;
     qp->state = attr->cur_qp_state = pair.state();
     *init_attr = {qp->qp_context,
                   qp->send_cq,
                   qp->recv_cq,
-                  nullptr,
+                  qp->srq,
                   attr->cap,
                   qp->qp_type,
                   int(pair.setup().signal_all)};
   });
 }
 
-// Only a message's last byte is sure to land after the others, and this promises more than that.
+// Storing every byte in order is slower than `memcpy`, so it begins when a program asks for it.
 SOFTRNIC_EXPORT int ibv_query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode op, uint32_t flags) {
-  return is_ours(qp->context) ? 0 : SYSTEM_VERB(ibv_query_qp_data_in_order)(qp, op, flags);
+  if (!is_ours(qp->context)) return SYSTEM_VERB(ibv_query_qp_data_in_order)(qp, op, flags);
+  // From rdma-core 46: a flag that asks for a set of bits, the whole message and 128-byte blocks.
+  constexpr uint32_t kReturnCapabilities = 1;
+  constexpr uint32_t kDeviceOnly = 2;
+  constexpr int kAllCapabilities = 3;
+  const bool places = op == IBV_WR_RDMA_WRITE || op == IBV_WR_RDMA_READ || op == IBV_WR_SEND;
+  if (!places || (flags & ~(kReturnCapabilities | kDeviceOnly)) != 0) return 0;
+  const int error = guarded(__func__, [&] {
+    Nic& nic = context_of(qp->context).nic;
+    const auto lock = nic.enter();
+    nic.keys().order = rdma::Order::kEveryByte;
+  });
+  return error != 0 ? 0 : (flags & kReturnCapabilities) != 0 ? kAllCapabilities : 1;
+}
+
+SOFTRNIC_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
+  if (!is_ours(qp->context)) return SYSTEM_VERB(ibv_attach_mcast)(qp, gid, lid);
+  return change_membership(__func__, qp, *gid, &rdma::Endpoint::attach);
+}
+
+SOFTRNIC_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
+  if (!is_ours(qp->context)) return SYSTEM_VERB(ibv_detach_mcast)(qp, gid, lid);
+  if (context_of(qp->context).nic.inherited()) return 0;
+  return change_membership(__func__, qp, *gid, &rdma::Endpoint::detach);
 }

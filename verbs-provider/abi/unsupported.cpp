@@ -28,40 +28,14 @@ Result forward_or_refuse(const char* verb, const ibv_context* context,
 
 #define REFUSE(name, context, ...) forward_or_refuse(#name, context, SYSTEM_VERB(name), __VA_ARGS__)
 
-SOFTRNIC_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
-  return REFUSE(ibv_create_srq, pd->context, pd, srq_init_attr);
-}
-
 SOFTRNIC_EXPORT int ibv_resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* attr,
                                                 uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t* vid) {
   return REFUSE(ibv_resolve_eth_l2_from_gid, context, context, attr, eth_mac, vid);
 }
 
-SOFTRNIC_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  return REFUSE(ibv_attach_mcast, qp->context, qp, gid, lid);
-}
-
-SOFTRNIC_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* gid, uint16_t lid) {
-  return REFUSE(ibv_detach_mcast, qp->context, qp, gid, lid);
-}
-
-SOFTRNIC_EXPORT int ibv_resize_cq(ibv_cq* cq, int cqe) {
-  return REFUSE(ibv_resize_cq, cq->context, cq, cqe);
-}
-
-SOFTRNIC_EXPORT int ibv_rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* addr, size_t length,
-                                 int access) {
-  const int result = REFUSE(ibv_rereg_mr, mr->context, mr, flags, pd, addr, length, access);
-  return result == EOPNOTSUPP ? IBV_REREG_MR_ERR_INPUT : result;
-}
-
 SOFTRNIC_EXPORT ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t iova,
                                           int fd, int access) {
   return REFUSE(ibv_reg_dmabuf_mr, pd->context, pd, offset, length, iova, fd, access);
-}
-
-SOFTRNIC_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
-  return REFUSE(ibv_qp_to_qp_ex, qp->context, qp);
 }
 
 // librdmacm and UCX try these two on every QP, so they fail without a log line.

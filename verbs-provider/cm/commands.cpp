@@ -252,8 +252,43 @@ class Call {
     respond(command.response, header_.out, write_qp_attributes(attributes, mask));
   }
 
-  void join_multicast(const rdma_ucm_join_ip_mcast& /*command*/) {
-    refuse(EOPNOTSUPP, "multicast is not supported");
+  // Multicast. The library attaches the QP, which is what makes the host a member.
+
+  void join_multicast(const rdma_ucm_join_ip_mcast& command) {
+    Id& id = service_.find_id(command.id);
+    const auto add = [&](const Membership& membership) {
+      const uint32_t handle = service_.memberships.add(membership);
+      respond(command.response, header_.out, rdma_ucm_create_id_resp{handle});
+      return handle;
+    };
+    if (id.kernel_id) {
+      add({&id, service_.kernel()->join(id, command)});
+      return;
+    }
+    const rdma::Port& port = port_of(id);
+    if (!port.capabilities.ip_gids) refuse(EOPNOTSUPP, "the transport has no multicast");
+    if (id.service.qp_type != IBV_QPT_UD) refuse(EINVAL, "the ID is not for datagrams");
+    if (id.state != State::kBound) expect(id, State::kResolved, "must be just bound or resolved");
+    const auto group = read_name(command.addr);
+    if (!group || !group->address.is_multicast()) refuse(EINVAL, "addr is no multicast group");
+    if (group->address.is_v4() != id.route.local.address.is_v4()) {
+      refuse(EINVAL, "{} and {} are of different IP versions", id.route.local.address.to_string(),
+             group->address.to_string());
+    }
+    rdma_ucm_event_resp joined = write_event(
+        {kMulticastJoin, 0, {.qp_number = roce::kMulticastQp, .qkey = rdma::kDefaultQkey}},
+        IBV_QPT_UD);
+    joined.uid = command.uid;
+    joined.id = add({&id});
+    joined.param.ud.ah_attr =
+        write_address(rdma::Route{id.route.local, *group, id.route.traffic_class}.address(port));
+    id.push(joined);
+  }
+
+  void leave_multicast(const rdma_ucm_destroy_id& command) {
+    const Membership left = service_.memberships.remove(command.id);
+    if (left.kernel_handle) service_.kernel()->leave(*left.kernel_handle);
+    respond(command.response, header_.out, rdma_ucm_destroy_id_resp{left.events_reported});
   }
 
  private:
@@ -329,6 +364,7 @@ int get_event(int descriptor, size_t room, const rdma_ucm_get_event& command) {
   return channel->wait(kVerb, Service::existing()->nic(), [&](const Event& event) {
     respond(command.response, room, event.response);
     event.owner->on_delivered();
+    Service::existing()->memberships.on_delivered(event.response);
     channel->on_reader_served();
   });
 }
@@ -383,7 +419,9 @@ int run_command(int channel, Bytes command) {
     case RDMA_USER_CM_CMD_INIT_QP_ATTR:
       return either("rdma_init_qp_attr", &Call::init_qp_attr);
     case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
-      return either("rdma_join_multicast", &Call::join_multicast);
+      return ours("rdma_join_multicast", &Call::join_multicast);
+    case RDMA_USER_CM_CMD_LEAVE_MCAST:
+      return ours("rdma_leave_multicast", &Call::leave_multicast);
     // The library probes for AF_IB with this. Refused, it keeps to the commands above.
     case RDMA_USER_CM_CMD_BIND:
       return refused(EAFNOSUPPORT);

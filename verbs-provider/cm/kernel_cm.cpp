@@ -76,6 +76,13 @@ net::SocketName KernelCm::local_name(const Id& id) {
   return read_name(route.src_addr).value_or(net::SocketName());
 }
 
+uint32_t KernelCm::join(const Id& id, rdma_ucm_join_ip_mcast command) {
+  rdma_ucm_create_id_resp joined{};
+  command.response = address_of(joined);
+  forward(id, header_for(RDMA_USER_CM_CMD_JOIN_IP_MCAST, sizeof command, sizeof joined), command);
+  return joined.id;
+}
+
 int KernelCm::write(rdma_ucm_cmd_hdr header, Bytes command) const {
   header.in = uint16_t(std::min<size_t>(header.in, command.size()));
   std::vector<uint8_t> whole(sizeof header + header.in);
@@ -95,11 +102,10 @@ uint32_t KernelCm::create(uint64_t uid, rdma::Service service) const {
   return created.id;
 }
 
-void KernelCm::destroy(uint32_t kernel_id) const {
+void KernelCm::destroy(uint32_t kernel_id, uint32_t how) const {
   rdma_ucm_destroy_id_resp destroyed{};
   const rdma_ucm_destroy_id command{address_of(destroyed), kernel_id, 0};
-  write(header_for(RDMA_USER_CM_CMD_DESTROY_ID, sizeof command, sizeof destroyed),
-        bytes_of(command));
+  write(header_for(how, sizeof command, sizeof destroyed), bytes_of(command));
 }
 
 // An event is taken under the lock, so that its ID cannot go away meanwhile.
@@ -119,6 +125,7 @@ void KernelCm::pump() {
 }
 
 void KernelCm::deliver(rdma_ucm_event_resp event) {
+  if (is_about_membership(event)) return service_.memberships.deliver_from_kernel(event);
   if (!is_request(event)) {
     const auto twin = by_kernel_id_.find(event.id);
     if (twin == by_kernel_id_.end()) return;

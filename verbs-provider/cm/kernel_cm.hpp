@@ -43,11 +43,15 @@ class KernelCm {
     listeners_[id.uid] = &id;
   }
 
+  /// Returns the kernel's handle for the membership.
+  uint32_t join(const Id& id, rdma_ucm_join_ip_mcast command);
+  void leave(uint32_t handle) const { destroy(handle, RDMA_USER_CM_CMD_LEAVE_MCAST); }
+
  private:
   /// Returns 0 or an errno.
   int write(rdma_ucm_cmd_hdr header, Bytes command) const;
   uint32_t create(uint64_t uid, rdma::Service service) const;
-  void destroy(uint32_t kernel_id) const;
+  void destroy(uint32_t kernel_id, uint32_t how = RDMA_USER_CM_CMD_DESTROY_ID) const;
   void pump();
   void deliver(rdma_ucm_event_resp event);
 

@@ -119,6 +119,7 @@ void Service::destroy_id(Id& id) {
   }
   for (Id* const each : doomed) {
     if (each->kernel_id) kernel_->detach(*each);
+    memberships.remove_all(*each);
     by_channel_.erase({each->channel.get(), each->handle});
     free_handles_.push_back(each->handle);
     ids_[each->handle].reset();

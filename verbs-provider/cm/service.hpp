@@ -6,6 +6,7 @@
 
 #include "verbs-provider/cm/id.hpp"
 #include "verbs-provider/cm/kernel_cm.hpp"
+#include "verbs-provider/cm/memberships.hpp"
 
 namespace softrnic::cm {
 
@@ -38,6 +39,7 @@ class Service {
 
   /// The listeners that living IDs have connected to.
   Id::Reached reached;
+  Memberships memberships;
 
  private:
   explicit Service(provider::Nic& nic);

@@ -1,6 +1,7 @@
 #include "stack/link/sockets/interfaces.hpp"
 
 #include <ifaddrs.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <netpacket/packet.h>
 #include <sys/ioctl.h>
@@ -9,6 +10,8 @@
 
 #include "stack/base/descriptor.hpp"
 #include "stack/base/error.hpp"
+#include "stack/base/log.hpp"
+#include "stack/base/thread.hpp"
 #include "stack/link/sockets/socket_address.hpp"
 
 namespace softrnic::link {
@@ -56,6 +59,26 @@ std::vector<Interface> list_interfaces() {
     }
   }
   return interfaces;
+}
+
+void on_interface_change(std::function<void()> changed) {
+  Descriptor news(
+      checked(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE), "open netlink"));
+  const sockaddr_nl groups{AF_NETLINK, 0, 0, RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+  checked(bind(news.get(), reinterpret_cast<const sockaddr*>(&groups), sizeof groups),
+          "listen for changes to the interfaces");
+  start_thread("softrnic-ports", [socket = std::move(news), tell = std::move(changed)] {
+    // What a message says does not matter, and so nor does it if some were lost.
+    while (recv(socket.get(), nullptr, 0, 0) >= 0 || errno == ENOBUFS || errno == EINTR) {
+      while (recv(socket.get(), nullptr, 0, MSG_DONTWAIT) >= 0) {
+      }
+      try {
+        tell();
+      } catch (const std::exception& error) {
+        log(LogLevel::kWarn, "{}", error.what());
+      }
+    }
+  }).detach();
 }
 
 }  // namespace softrnic::link

@@ -1,6 +1,7 @@
 // The kernel's network interfaces.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -21,5 +22,8 @@ struct Interface {
 
 /// Those of this network namespace, in the kernel's order.
 std::vector<Interface> list_interfaces();
+
+/// From now on, a thread calls `changed` whenever a link or an address may have changed.
+void on_interface_change(std::function<void()> changed);
 
 }  // namespace softrnic::link

@@ -22,7 +22,6 @@ constexpr uint8_t kReliableDatagram = 0x40;
 constexpr uint8_t kXrc = 0xa0;
 constexpr uint8_t kFirstVendorOpcode = 0xc0;
 constexpr auto kFlush = Opcode(0x1c);
-constexpr auto kAtomicWrite = Opcode(0x1d);
 
 constexpr auto kOpcodeNames = std::to_array<std::string_view>({
     "SEND First",
@@ -91,7 +90,7 @@ Defect describe(Drop drop, Bytes bytes, const RocePacket& packet) {
 std::string_view name_of(Opcode opcode) {
   if (opcode == Opcode::kCnp) return "CNP";
   if (opcode == kFlush) return "FLUSH";
-  if (opcode == kAtomicWrite) return "ATOMIC WRITE";
+  if (opcode == Opcode::kAtomicWrite) return "ATOMIC WRITE";
   const size_t index = uint8_t(opcode) & ~kServiceBits;
   const bool known = roce::info_of(opcode).operation != roce::Operation::kUnknown;
   return known && index < kOpcodeNames.size() ? kOpcodeNames[index] : "unknown opcode";
@@ -106,6 +105,7 @@ std::string_view name_of(roce::Operation operation) {
     case roce::Operation::kRead:
       return "READ";
     case roce::Operation::kAtomic:
+    case roce::Operation::kAtomicWrite:
       return "atomic";
     default:
       return "request";
@@ -144,7 +144,7 @@ RocePacket RoceDecoder::decode(const Cargo& cargo, Slice bytes, Stamp stamp, boo
   return packet;
 }
 
-// The codec takes whole packets without XRC's header. Others are rebuilt in that form.
+// The codec takes whole packets, and the rules take RC's opcodes. Others are rebuilt in that form.
 void RoceDecoder::parse(Slice bytes, RocePacket& packet) {
   const uint8_t code = bytes.kept[0];
   packet.xrc = (code & kServiceBits) == kXrc;
@@ -168,8 +168,7 @@ void RoceDecoder::parse(Slice bytes, RocePacket& packet) {
   std::optional<Drop> drop = roce::parse_packet(plain, packet);
   packet.known = RocePacket::Known::kBth;
   if (packet.foreign) return;
-  if (!drop && info.operation == roce::Operation::kReserved && opcode != kFlush &&
-      opcode != kAtomicWrite) {
+  if (!drop && info.operation == roce::Operation::kReserved && opcode != kFlush) {
     drop = Drop::kBadOpcode;
   }
   packet.overlong = packet.snapped && drop == Drop::kBadLength && plain.size() % 4 == 0;

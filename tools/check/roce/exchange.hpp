@@ -71,7 +71,7 @@ class Exchange {
     bool hole_excused = false;
 
     const roce::OpcodeInfo& info() const { return roce::info_of(opcode); }
-    bool fetches() const { return !info().has(roce::kPayload); }
+    bool fetches() const { return info().is_answered(); }
   };
 
   /// Responses from `begin` up to `end` that a later one has passed over.

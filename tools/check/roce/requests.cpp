@@ -17,6 +17,7 @@ int64_t packets_for(uint32_t length, uint32_t mtu) {
 }
 
 std::optional<Work> work_of(Operation operation) {
+  if (operation == Operation::kAtomicWrite) operation = Operation::kAtomic;
   if (operation < Operation::kSend || operation > Operation::kAtomic) return std::nullopt;
   return Work(int(operation) - int(Operation::kSend));
 }
@@ -311,7 +312,7 @@ Novelty Exchange::classify_rewind(const RocePacket& packet, int64_t position,
   // Without the NAKs to go by, only a packet that repeats at once is taken for a copy.
   const bool naks_are_seen = lane_.opposite != nullptr && latest_novelty_ != Novelty::kLate;
   const bool asks_again =
-      !packet.info().has(roce::kPayload) && position < std::max(answered_, acknowledged_);
+      packet.info().is_answered() && position < std::max(answered_, acknowledged_);
   const Duration sent = original != nullptr ? original->latest.time : latest_time_;
   const bool same_id = original == nullptr || original->ip_id == packet.ip_id;
   return naks_are_seen && !asks_again && same_id && packet.stamp.time - sent < kCopyWindow
@@ -333,7 +334,7 @@ void Exchange::explain_rewind(const RocePacket& packet, int64_t position, const 
   ledger_.note(Topic::kRetransmission, &lane_, stamp, "the requester goes back to PSN {}",
                packet.psn.value());
   // A NAK also tells the requester that the response to an earlier READ or atomic is lost.
-  const bool obeys_nak = nak && (position >= nak->position || packet.info().has(roce::kPayload));
+  const bool obeys_nak = nak && (position >= nak->position || !packet.info().is_answered());
   if (obeys_nak && nak->rnr_wait) return end_rnr_wait(packet, *nak, original);
   if (obeys_nak) {
     // All that was sent behind the lost packet was in vain.

@@ -187,8 +187,14 @@ void Exchange::check_fetched(const RocePacket& packet, int64_t position, const R
   if (request.faulty || asked == Operation::kReserved || !pairing_is_sure()) return;
   Lane* const lane = lane_.opposite;
   const bool atomic = packet.opcode == roce::Opcode::kAtomicAck;
+  if (asked == Operation::kAtomicWrite && packet.opcode == roce::Opcode::kReadResponseOnly &&
+      packet.size() == 0) {
+    return;
+  }
   if (asked != (atomic ? Operation::kAtomic : Operation::kRead)) {
-    violate(atomic || asked == Operation::kAtomic ? Topic::kAtomicResponse : Topic::kReadResponse,
+    violate(atomic || asked == Operation::kAtomic || asked == Operation::kAtomicWrite
+                ? Topic::kAtomicResponse
+                : Topic::kReadResponse,
             lane, packet, "{} answers the {} of frame {}", packet.label(), name_of(request.opcode),
             request.first.frame);
     return;

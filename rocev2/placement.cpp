@@ -1,0 +1,121 @@
+#include "rocev2/placement.hpp"
+
+#include <fmt/core.h>
+
+#include "rocev2/arrival.hpp"
+#include "stack/rdma/limits.hpp"
+
+namespace softrnic::roce {
+namespace {
+
+/// The access flag that the QP and the region must both have.
+unsigned right_for(Operation operation) {
+  switch (operation) {
+    case Operation::kWrite:
+    case Operation::kAtomicWrite:
+      return IBV_ACCESS_REMOTE_WRITE;
+    case Operation::kRead:
+      return IBV_ACCESS_REMOTE_READ;
+    case Operation::kAtomic:
+      return IBV_ACCESS_REMOTE_ATOMIC;
+    default:
+      return 0;
+  }
+}
+
+}  // namespace
+
+RequestFault denial(std::string_view operation, const RemoteRange& range, rdma::AccessFault fault) {
+  return {NakCode::kRemoteAccess,
+          fmt::format("{} of {} bytes at {:#x} with rkey {:#x}: {}", operation, range.length,
+                      range.address, range.rkey, describe(fault))};
+}
+
+Placement::Check Placement::check(const Packet& request) const {
+  if (auto fault = check_right(request)) return fault;
+  if (auto fault = check_opcode_order(request)) return fault;
+  return check_length(request);
+}
+
+Placement::Check Placement::check_right(const Packet& request) const {
+  const unsigned right = right_for(request.info().operation);
+  if ((qp_.attributes().qp_access_flags & right) == right) return std::nullopt;
+  return RequestFault{NakCode::kInvalidRequest, "qp_access_flags does not allow the operation"};
+}
+
+Placement::Check Placement::check_opcode_order(const Packet& request) const {
+  const OpcodeInfo& info = request.info();
+  if (info.has(kFirst) ? !message_ : message_ == info.operation) return std::nullopt;
+  return RequestFault{NakCode::kInvalidRequest,
+                      fmt::format("opcode {:#x} is out of order", uint8_t(request.opcode))};
+}
+
+Placement::Check Placement::check_length(const Packet& request) const {
+  const OpcodeInfo& info = request.info();
+  const size_t size = request.payload.size();
+  if (info.has(kLast) ? size > path_.mtu : size != path_.mtu) {
+    return RequestFault{
+        NakCode::kInvalidRequest,
+        fmt::format("a packet of {} bytes does not suit path_mtu {}", size, path_.mtu)};
+  }
+  if (info.has(kReth) && request.remote.length > rdma::kMaxMessageSize) {
+    return RequestFault{NakCode::kInvalidRequest, "the message is longer than 2 GiB"};
+  }
+  if (info.operation != Operation::kWrite) return std::nullopt;
+  const uint32_t left = info.has(kFirst) ? request.remote.length : target_.length - received_;
+  if (info.has(kLast) ? size == left : size < left) return std::nullopt;
+  return RequestFault{NakCode::kInvalidRequest, "a WRITE's packets do not add up to its length"};
+}
+
+Placement::Check Placement::place(const Packet& request) {
+  return request.info().operation == Operation::kSend ? place_send(request) : place_write(request);
+}
+
+Placement::Check Placement::place_send(const Packet& request) {
+  const rdma::ReceiveWqe& wqe = qp_.receives().front();
+  if (request.payload.size() > wqe.length - received_) {
+    return RequestFault{NakCode::kInvalidRequest,
+                        fmt::format("the SEND is longer than the {} bytes of receive wr_id {:#x}",
+                                    wqe.length, wqe.id),
+                        IBV_WC_LOC_LEN_ERR};
+  }
+  rdma::AccessFault fault = qp_.scatter(received_, request.payload);
+  if (fault != rdma::AccessFault::kNone) {
+    return RequestFault{NakCode::kRemoteOperation,
+                        fmt::format("sg_list of receive wr_id {:#x}: {}", wqe.id, describe(fault)),
+                        IBV_WC_LOC_PROT_ERR};
+  }
+  if (request.info().has(kIeth)) fault = qp_.remote_invalidate(request.immediate);
+  if (fault == rdma::AccessFault::kNone) return std::nullopt;
+  return RequestFault{
+      NakCode::kRemoteAccess,
+      fmt::format("invalidating rkey {:#x}: {}", request.immediate, describe(fault)),
+      IBV_WC_REM_INV_REQ_ERR};
+}
+
+// An empty WRITE touches no memory, so its key is not looked at.
+Placement::Check Placement::place_write(const Packet& request) {
+  if (request.info().has(kFirst)) target_ = request.remote;
+  if (target_.length == 0) return std::nullopt;
+  const rdma::Access whole = qp_.remote_access(target_.rkey, target_.address, target_.length,
+                                               IBV_ACCESS_REMOTE_WRITE, request.srq);
+  const rdma::AccessFault fault = whole ? whole.write(received_, request.payload) : whole.fault;
+  if (fault == rdma::AccessFault::kNone) return std::nullopt;
+  return denial("WRITE", target_, fault);
+}
+
+void Placement::advance(const Packet& request) {
+  const OpcodeInfo& info = request.info();
+  received_ += uint32_t(request.payload.size());
+  message_ = info.operation;
+  if (!info.has(kLast)) return;
+  if (takes_a_receive(info)) qp_.complete_receive(arrival_of(request, received_));
+  abandon();
+}
+
+void Placement::abandon() {
+  message_.reset();
+  received_ = 0;
+}
+
+}  // namespace softrnic::roce

@@ -1,0 +1,37 @@
+// One UC QP on the wire: SENDs and WRITEs of many packets, which a loss cuts short in silence.
+#pragma once
+
+#include "rocev2/placement.hpp"
+#include "rocev2/unreliable_endpoint.hpp"
+
+namespace softrnic::roce {
+
+class UcEndpoint final : public UnreliableEndpoint {
+ public:
+  UcEndpoint(Engine& engine, rdma::QueuePair& qp)
+      : UnreliableEndpoint(engine, qp), placement_(qp, path_) {}
+
+  uint32_t opcodes() const override;
+  ibv_qp_attr plan_change(const ibv_qp_attr& change, int mask,
+                          const rdma::Port& port) const override;
+  void on_modified(ibv_qp_state previous, const rdma::Port& port) override;
+
+  void receive(const Packet& packet, const net::Datagram& datagram, Time now) override;
+
+ private:
+  void deliver(const Packet& packet, const net::Datagram& datagram) override;
+  void drop_message(Drop reason);
+  bool send_next(Outbox& out) override;
+  bool in_mid_message() const override { return sent_ != 0; }
+
+  Path path_;
+  Placement placement_;
+  Psn expected_psn_;
+  bool established_ = false;
+
+  Psn psn_;
+  /// The bytes so far of the oldest send.
+  uint32_t sent_ = 0;
+};
+
+}  // namespace softrnic::roce

@@ -1,0 +1,69 @@
+#include "rocev2/unreliable_endpoint.hpp"
+
+#include "rocev2/placement.hpp"
+
+namespace softrnic::roce {
+namespace {
+
+constexpr Duration kPatience = 100ms;
+constexpr Duration kRetryPause = 50us;
+
+}  // namespace
+
+void UnreliableEndpoint::take(const Packet& packet, const net::Datagram& datagram, Time now) {
+  deliver_waiting(now);
+  if (waiting_.empty() && !must_wait(packet, now)) {
+    if (qp_.can_receive()) deliver(packet, datagram);
+    return qp_.flush_if_failed();
+  }
+  const Bytes bytes = datagram.payload;
+  waiting_.push_back({packet, datagram, {bytes.begin(), bytes.end()}, packet.payload.size()});
+  engine().waiting_bytes += sizeof(Waiting) + bytes.size();
+  wake();
+}
+
+void UnreliableEndpoint::settle() {
+  if (!qp_.can_receive()) drop_waiting();
+  if (qp_.attributes().sq_draining != 0 && !in_mid_message()) qp_.finish_draining();
+  qp_.flush_if_failed();
+}
+
+bool UnreliableEndpoint::must_wait(const Headers& headers, Time now) {
+  if (!takes_a_receive(headers.info())) return false;
+  if (!qp_.claim_receive()) return now < patience_;
+  patience_ = now + kPatience;
+  return false;
+}
+
+void UnreliableEndpoint::deliver_waiting(Time now) {
+  for (; !waiting_.empty() && qp_.can_receive(); waiting_.pop_front()) {
+    Waiting& oldest = waiting_.front();
+    if (must_wait(oldest.headers, now)) break;
+    engine().waiting_bytes -= sizeof(Waiting) + oldest.bytes.size();
+    const Bytes bytes = oldest.datagram.payload = oldest.bytes;
+    deliver({oldest.headers, bytes.subspan(oldest.headers.info().header_size, oldest.payload_size)},
+            oldest.datagram);
+  }
+  retry_ = now + kRetryPause;
+}
+
+void UnreliableEndpoint::drop_waiting() {
+  for (; !waiting_.empty(); waiting_.pop_front()) {
+    engine().waiting_bytes -= sizeof(Waiting) + waiting_.front().bytes.size();
+    engine().counters().drop(Drop::kNoReceive);
+  }
+}
+
+bool UnreliableEndpoint::has_work() const {
+  if (qp_.state() == IBV_QPS_SQD) return in_mid_message();
+  return qp_.state() == IBV_QPS_RTS && !qp_.sends().empty();
+}
+
+bool UnreliableEndpoint::transmit(Outbox& out) {
+  deliver_waiting(out.now());
+  for (uint32_t sent = 0; sent < kBurst && has_work() && send_next(out);) ++sent;
+  settle();
+  return has_work();
+}
+
+}  // namespace softrnic::roce

@@ -1,0 +1,57 @@
+// What UD and UC share: sends that nothing answers, and packets that may wait for a receive.
+#pragma once
+
+#include <deque>
+
+#include "rocev2/engine.hpp"
+#include "stack/rdma/queue_pair.hpp"
+
+namespace softrnic::roce {
+
+/// An RNIC takes packets no faster than the wire brings them, but we may take thousands in the
+/// time that the program waits for a core. So while it is using its receives, those that find none
+/// wait for it rather than being dropped.
+class UnreliableEndpoint : public Engine::Endpoint {
+ public:
+  UnreliableEndpoint(Engine& engine, rdma::QueuePair& qp) : Endpoint(engine), qp_(qp) {}
+  ~UnreliableEndpoint() override { drop_waiting(); }
+
+  void on_send_posted() final { wake(); }
+  bool transmit(Outbox& out) final;
+  Time next_deadline() const final { return waiting_.empty() ? kNever : retry_; }
+
+ protected:
+  rdma::QueuePair& qp() const { return qp_; }
+  /// For a packet that is the QP's to take.
+  void take(const Packet& packet, const net::Datagram& datagram, Time now);
+  /// Acts on a change of state.
+  void settle();
+
+ private:
+  struct Waiting {
+    Headers headers;
+    net::Datagram datagram;
+    /// The datagram's payload, and where the packet's lies in it.
+    std::vector<uint8_t> bytes;
+    size_t payload_size;
+  };
+
+  /// If it `takes_a_receive`, there may be none.
+  virtual void deliver(const Packet& packet, const net::Datagram& datagram) = 0;
+  /// One packet of the oldest send. Returns false if none has left.
+  virtual bool send_next(Outbox& out) = 0;
+  virtual bool in_mid_message() const { return false; }
+
+  bool must_wait(const Headers& headers, Time now);
+  void deliver_waiting(Time now);
+  void drop_waiting();
+  bool has_work() const;
+
+  rdma::QueuePair& qp_;
+  std::deque<Waiting> waiting_;
+  /// When a program that has not taken another message stops counting as just being behind.
+  Time patience_ = kAtOnce;
+  Time retry_ = kNever;
+};
+
+}  // namespace softrnic::roce

@@ -1,0 +1,58 @@
+// A range of registered memory that a key has been checked for, and the copies in and out of it.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "stack/base/bytes.hpp"
+
+namespace softrnic::rdma {
+
+enum class AccessFault : uint8_t {
+  kNone,
+  kUnknownKey,
+  kOtherDomain,
+  kOtherQp,
+  kMissingRight,
+  kOutOfBounds,
+  kUnmapped,
+  kPermanent,
+};
+
+std::string_view describe(AccessFault fault);
+
+/// What a program that watches its memory may rely on, within one packet's bytes.
+enum class Order : uint8_t { kRelaxed, kLastByteLast, kEveryByte };
+
+/// Registered memory, or why it cannot be had.
+struct Access {
+  MutableBytes memory;
+  AccessFault fault = AccessFault::kNone;
+  Order order = Order::kRelaxed;
+  /// The program may unmap such memory at any time, so the kernel makes the copies.
+  bool on_demand = false;
+
+  explicit operator bool() const { return fault == AccessFault::kNone; }
+
+  /// Each copies at `offset` into the range, which must have room.
+  AccessFault read(uint64_t offset, MutableBytes to) const {
+    if (on_demand) return copy_if_mapped(to, memory.subspan(offset, to.size()));
+    Writer(to).bytes(memory.subspan(offset, to.size()));
+    return AccessFault::kNone;
+  }
+  AccessFault write(uint64_t offset, Bytes from) const;
+
+  /// The same, unless it is on demand and cannot be paged in for writing.
+  Access paged_in() const;
+  /// The word that an atomic works on. Null unless it is aligned, in memory and as the peer sees
+  /// it.
+  uint64_t* aligned_word(uint64_t iova) const;
+
+ private:
+  static AccessFault copy_if_mapped(MutableBytes to, Bytes from);
+};
+
+/// Faults the pages in. Returns false unless all are mapped, and may be used in that way.
+bool page_in(Bytes memory, bool writable);
+
+}  // namespace softrnic::rdma

@@ -1,0 +1,68 @@
+// Shared receive queues, and the XRC domains in which a sender chooses among them.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "stack/rdma/completion_queue.hpp"
+#include "stack/rdma/work_queue.hpp"
+
+namespace softrnic::rdma {
+
+class SharedReceiveQueue;
+
+class XrcDomain {
+ public:
+  explicit XrcDomain(RandomSource random) : random_(std::move(random)) {}
+
+  SharedReceiveQueue* find(uint32_t number) const;
+
+ private:
+  friend class SharedReceiveQueue;
+
+  uint32_t enrol(SharedReceiveQueue& queue);
+
+  RandomSource random_;
+  std::unordered_map<uint32_t, SharedReceiveQueue*> queues_;
+};
+
+class SharedReceiveQueue {
+ public:
+  struct Setup {
+    ProtectionDomain& domain;
+    uint32_t depth;
+    uint32_t max_sges;
+    std::function<void()> on_limit;
+    /// With XRC, it has a CQ of its own.
+    XrcDomain* xrc_domain = nullptr;
+    CompletionQueue* cq = nullptr;
+  };
+
+  explicit SharedReceiveQueue(Setup setup);
+  SharedReceiveQueue(const SharedReceiveQueue&) = delete;
+  SharedReceiveQueue& operator=(const SharedReceiveQueue&) = delete;
+  ~SharedReceiveQueue();
+
+  const Setup& setup() const { return setup_; }
+  /// Within its XRC domain.
+  uint32_t number() const { return number_; }
+  ibv_srq_attr attributes() const { return {setup_.depth, setup_.max_sges, limit_}; }
+
+  /// `mask` holds `ibv_srq_attr_mask` bits. If it throws, nothing has changed.
+  void modify(const ibv_srq_attr& change, int mask);
+  std::optional<Refusal> post(const ibv_recv_wr& request) { return queue_.post(request); }
+  /// Gives the oldest receive to a QP at which a message begins. False if there is none.
+  bool hand_over(ReceiveQueue& to);
+
+  /// The QPs that were created with it.
+  size_t users = 0;
+
+ private:
+  Setup setup_;
+  ReceiveQueue queue_;
+  /// Fewer receives than this cause one event, which sets it to 0.
+  uint32_t limit_ = 0;
+  uint32_t number_;
+};
+
+}  // namespace softrnic::rdma

@@ -1,0 +1,139 @@
+// The verbs for protection, parent, thread and XRC domains.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "stack/rdma/limits.hpp"
+#include "verbs-provider/abi/objects.hpp"
+
+using namespace softrnic;
+using namespace softrnic::provider;
+
+namespace {
+
+Pd* add_pd(Context& owner, std::shared_ptr<rdma::ProtectionDomain> domain) {
+  owner.pds.expect_room(rdma::kMaxPds, "PDs");
+  auto pd = std::make_unique<Pd>();
+  pd->context = &owner.context;
+  pd->domain = std::move(domain);
+  return owner.pds.add(std::move(pd));
+}
+
+// No queue lies in memory that a device would read, so the allocators are never called.
+ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* init) {
+  return guarded_create("ibv_alloc_parent_domain", [&]() -> ibv_pd* {
+    check_bits("comp_mask", init->comp_mask,
+               IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT);
+    Context& owner = context_of(context);
+    const auto lock = owner.nic.enter();
+    Pd& protection = owner.own<Pd>(init->pd, "pd");
+    if (protection.protection != nullptr) refuse(EINVAL, "pd is a parent domain itself");
+    Td* const thread_domain = init->td != nullptr ? &owner.own<Td>(init->td, "td") : nullptr;
+    Pd* const parent = add_pd(owner, protection.domain);
+    parent->protection = &protection;
+    parent->thread_domain = thread_domain;
+    ++protection.domain->users;
+    if (thread_domain != nullptr) ++thread_domain->users;
+    return parent;
+  });
+}
+
+ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* init) {
+  return guarded_create("ibv_alloc_td", [&]() -> ibv_td* {
+    check_bits("comp_mask", init->comp_mask, 0);
+    Context& owner = context_of(context);
+    const auto lock = owner.nic.enter();
+    owner.tds.expect_room(rdma::kMaxPds, "thread domains");
+    return owner.tds.add(std::make_unique<Td>(Td{{context}}));
+  });
+}
+
+int dealloc_td(ibv_td* td) {
+  return guarded_destroy("ibv_dealloc_td", td->context, [&](Context& owner) {
+    const auto lock = owner.nic.enter();
+    if (static_cast<Td*>(td)->users != 0) refuse(EBUSY, "a parent domain still uses it");
+    owner.tds.remove(static_cast<Td*>(td));
+  });
+}
+
+/// Packets reach a process by their QP numbers, so other processes do not share the domain.
+std::shared_ptr<SharedXrcDomain> xrc_domain_of_file(const Nic& nic, int file, int flags) {
+  using Inode = std::tuple<const Nic*, dev_t, ino_t>;
+  static auto& domains = *new std::map<Inode, std::weak_ptr<SharedXrcDomain>>;
+  Descriptor copy(checked(fcntl(file, F_DUPFD_CLOEXEC, 0), "use fd"));
+  struct stat status {};
+  checked(fstat(copy.get(), &status), "use fd");
+  const Inode inode(&nic, status.st_dev, status.st_ino);
+  std::erase_if(domains, [](const auto& entry) { return entry.second.expired(); });
+  if (const auto found = domains.find(inode); found != domains.end()) {
+    if ((flags & O_EXCL) != 0) refuse(EINVAL, "the file has an XRC domain, and oflags has O_EXCL");
+    return found->second.lock();
+  }
+  if ((flags & O_CREAT) == 0) {
+    refuse(EAGAIN, "the file has no XRC domain in this process, and oflags lacks O_CREAT");
+  }
+  auto domain = std::make_shared<SharedXrcDomain>(secure_random);
+  domain->file = std::move(copy);
+  domains[inode] = domain;
+  return domain;
+}
+
+ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* init) {
+  return guarded_create("ibv_open_xrcd", [&]() -> ibv_xrcd* {
+    constexpr uint32_t kBoth = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
+    Context& owner = context_of(context);
+    if (!owner.port().capabilities.ip_gids) refuse(EOPNOTSUPP, "the transport has no XRC");
+    check_bits("comp_mask", init->comp_mask, kBoth);
+    if (init->comp_mask != kBoth) refuse(EINVAL, "comp_mask must name both fd and oflags");
+    const auto lock = owner.nic.enter();
+    owner.xrcds.expect_room(rdma::kMaxPds, "XRC domains");
+    return owner.xrcds.add(std::make_unique<Xrcd>(
+        Xrcd{{context},
+             init->fd == -1 ? std::make_shared<SharedXrcDomain>(secure_random)
+                            : xrc_domain_of_file(owner.nic, init->fd, init->oflags)}));
+  });
+}
+
+int close_xrcd(ibv_xrcd* xrcd) {
+  return guarded_destroy("ibv_close_xrcd", xrcd->context, [&](Context& owner) {
+    const auto lock = owner.nic.enter();
+    auto* const ours = static_cast<Xrcd*>(xrcd);
+    if (ours->users != 0) refuse(EBUSY, "{} SRQs and QPs still belong to the domain", ours->users);
+    owner.xrcds.remove(ours);
+  });
+}
+
+}  // namespace
+
+void provider::offer_domains(verbs_context& context) {
+  context.alloc_parent_domain = alloc_parent_domain;
+  context.alloc_td = alloc_td;
+  context.dealloc_td = dealloc_td;
+  context.open_xrcd = open_xrcd;
+  context.close_xrcd = close_xrcd;
+}
+
+SOFTRNIC_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
+  if (!is_ours(context)) return SYSTEM_VERB(ibv_alloc_pd)(context);
+  return guarded_create(__func__, [&] {
+    Context& owner = context_of(context);
+    const auto lock = owner.nic.enter();
+    return add_pd(owner, std::make_shared<rdma::ProtectionDomain>(owner.nic.keys()));
+  });
+}
+
+SOFTRNIC_EXPORT int ibv_dealloc_pd(ibv_pd* pd) {
+  if (!is_ours(pd->context)) return SYSTEM_VERB(ibv_dealloc_pd)(pd);
+  return guarded_destroy(__func__, pd->context, [&](Context& owner) {
+    const auto lock = owner.nic.enter();
+    auto* const ours = static_cast<Pd*>(pd);
+    if (ours->protection != nullptr) {
+      --ours->domain->users;
+      if (ours->thread_domain != nullptr) --ours->thread_domain->users;
+    } else if (ours->domain->users != 0) {
+      refuse(EBUSY, "{} regions, windows, address handles and queues still belong to the PD",
+             ours->domain->users);
+    }
+    owner.pds.remove(ours);
+  });
+}

@@ -1,0 +1,63 @@
+// The multicast groups that IDs have joined. The library knows each by a handle of its own.
+#pragma once
+
+#include <map>
+
+#include "verbs-provider/cm/id.hpp"
+
+namespace softrnic::cm {
+
+inline bool is_about_membership(const rdma_ucm_event_resp& event) {
+  return event.event == uint32_t(rdma::CmEventType::kMulticastJoin) ||
+         event.event == uint32_t(rdma::CmEventType::kMulticastError);
+}
+
+struct Membership {
+  Id* id;
+  /// The kernel's handle, if the ID is on a real RNIC.
+  std::optional<uint32_t> kernel_handle;
+  uint32_t events_reported = 0;
+};
+
+class Memberships {
+ public:
+  uint32_t add(const Membership& membership) {
+    while (!by_handle_.try_emplace(++last_handle_, membership).second) {
+    }
+    return last_handle_;
+  }
+
+  /// The events that it has not had yet go with it.
+  Membership remove(uint32_t handle) {
+    const auto entry = by_handle_.extract(handle);
+    if (!entry) refuse(ENOENT, "there is no such membership");
+    Id& id = *entry.mapped().id;
+    for (const Event& event : id.withdraw_events()) {
+      if (!is_about_membership(event.response) || event.response.id != handle)
+        id.push(event.response);
+    }
+    return entry.mapped();
+  }
+
+  void remove_all(const Id& id) {
+    std::erase_if(by_handle_, [&](const auto& entry) { return entry.second.id == &id; });
+  }
+
+  void on_delivered(const rdma_ucm_event_resp& event) {
+    if (is_about_membership(event)) ++by_handle_.at(event.id).events_reported;
+  }
+
+  void deliver_from_kernel(rdma_ucm_event_resp event) const {
+    for (const auto& [handle, membership] : by_handle_) {
+      if (membership.kernel_handle != event.id) continue;
+      event.id = handle;
+      return membership.id->push(event);
+    }
+  }
+
+ private:
+  std::map<uint32_t, Membership> by_handle_;
+  uint32_t last_handle_ = 0;
+};
+
+}  // namespace softrnic::cm
