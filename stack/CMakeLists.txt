@@ -33,6 +33,7 @@ add_library(stack_link STATIC
   link/capture.cpp
   link/capture_file.cpp
   link/capture_stream.cpp
+  link/dpdk/pci_device.cpp
   link/dpdk/port_spec.cpp
   link/ethernet_link.cpp
   link/ethernet_tcp_link.cpp
@@ -42,6 +43,7 @@ add_library(stack_link STATIC
   link/fault_stream.cpp
   link/flight_recorder.cpp
   link/ip_host.cpp
+  link/shared_rings.cpp
   link/simulated_network.cpp
   link/sockets/interfaces.cpp
   link/sockets/local_pacer.cpp
@@ -61,6 +63,7 @@ if(SOFTRNIC_DPDK)
   add_library(softrnic-dpdk MODULE
     link/dpdk/dpdk_port.cpp
     link/dpdk/eal.cpp
+    link/dpdk/ethdev.cpp
     link/dpdk/memif_control.cpp)
   set_target_properties(softrnic-dpdk PROPERTIES
     PREFIX ""

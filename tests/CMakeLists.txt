@@ -31,8 +31,10 @@ add_unit(unit_tests parts
   unit/codec_test.cpp
   unit/ethernet_link_test.cpp
   unit/fault_test.cpp
-  unit/memory_test.cpp)
-target_link_libraries(unit_tests PRIVATE ddp rocev2 stack_link PkgConfig::pcap GTest::gmock_main rapidcheck)
+  unit/memory_test.cpp
+  unit/pci_device_test.cpp
+  unit/relay_test.cpp)
+target_link_libraries(unit_tests PRIVATE provider PkgConfig::pcap GTest::gmock_main rapidcheck)
 target_compile_definitions(unit_tests PRIVATE SOFTRNIC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Plain verbs programs, which know nothing of softrnic. The tests in programs/ run them.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness.hosts import IS_ROOT, Network, NoNamespaces, join
-from harness.programs import BUILD, on_loopback, on_memif, softrnic_end
+from harness.programs import BUILD, on_loopback, on_memif, on_port, port_owner, softrnic_end
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
@@ -117,6 +117,15 @@ def mixed(two_hosts, veth, af_packet):
     """The sockets link, and so the kernel's ARP, IP and UDP, against the DPDK link."""
     two_hosts[0].run("ethtool", "-K", "eth0", "tx", "off")
     return veth[0], af_packet[1]
+
+
+@pytest.fixture
+def shared(host, softrnic, memif, scratch):
+    """Members of two shared ports, which memif joins."""
+    names = [f"{scratch.name}-{number}" for number in (1, 2)]
+    with port_owner(memif[0], names[0]), port_owner(memif[1], names[1]):
+        yield tuple(on_port(softrnic_end(host, softrnic), name, owner)
+                    for name, owner in zip(names, memif))
 
 
 @pytest.fixture

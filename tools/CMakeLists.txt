@@ -8,6 +8,7 @@ add_executable(softrnic
   softrnic/isolate.cpp
   softrnic/launch.cpp
   softrnic/main.cpp
+  softrnic/port.cpp
   softrnic/stats.cpp)
 target_link_libraries(softrnic PRIVATE check provider CLI11::CLI11 nlohmann_json::nlohmann_json
   PkgConfig::netlink)

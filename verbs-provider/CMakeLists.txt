@@ -3,7 +3,12 @@ add_library(provider STATIC
   backend.cpp
   broker/control_socket.cpp
   broker/membership.cpp
+  broker/port_member.cpp
+  broker/port_socket.cpp
   broker/registry_client.cpp
+  broker/relay.cpp
+  broker/switchboard.cpp
+  broker/tcp_steering.cpp
   device_table.cpp
   nic.cpp
   ports.cpp
@@ -13,7 +18,7 @@ add_library(provider STATIC
   wire.cpp)
 target_link_libraries(provider PUBLIC ddp rocev2 stack_link PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(softrnic-broker broker/main.cpp broker/switchboard.cpp)
+add_executable(softrnic-broker broker/main.cpp)
 target_link_libraries(softrnic-broker PRIVATE provider)
 set_target_properties(softrnic-broker PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${SOFTRNIC_LIBRARY_OUTPUT})
 

@@ -33,6 +33,7 @@ std::unique_lock<progress::FairMutex> Nic::enter() {
 rdma::Transport& Nic::transport() {
   if (!running_) {
     auto running = std::make_unique<Running>(settings_, library_directory_, counters_);
+    running->wire.on_link_change = [this](bool up) { on_link_change(up); };
     worker_.start(running->backend->task(), settings_.poll_core);
     running_ = std::move(running);
   }

@@ -51,6 +51,11 @@ rdma::Capabilities capabilities_of(const Settings& settings) {
 
 std::vector<rdma::Port> list_ports(const Settings& settings) {
   if (settings.dpdk) return {dpdk_port(settings, settings.dpdk->mac().value_or(net::MacAddress{}))};
+  if (settings.has_own_ip()) {
+    rdma::Port port = dpdk_port(settings, settings.port_mac);
+    port.active = settings.port_is_up;
+    return {port};
+  }
   std::vector<link::Interface> interfaces = link::list_interfaces();
   std::ranges::stable_sort(interfaces, {}, &link::Interface::loopback);
   std::vector<rdma::Port> ports;
@@ -87,7 +92,7 @@ net::IpAddress dpdk_source(const Settings& settings, std::optional<net::MacAddre
   const std::vector<net::Cidr>& own = settings.addresses;
   auto found = std::ranges::find_if(own, [&](const auto& cidr) { return cidr.contains(remote); });
   if (found != own.end()) return found->address;
-  if (!mac) mac = settings.dpdk ? settings.dpdk->mac() : std::nullopt;
+  if (!mac) mac = settings.dpdk ? settings.dpdk->mac() : settings.port_mac;
   if (remote.is_link_local() && mac) return net::IpAddress::link_local(*mac);
   found =
       std::ranges::find(own, remote.is_v4(), [](const auto& cidr) { return cidr.address.is_v4(); });

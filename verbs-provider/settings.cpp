@@ -11,6 +11,7 @@
 #include "stack/base/error.hpp"
 #include "stack/base/text.hpp"
 #include "stack/rdma/limits.hpp"
+#include "verbs-provider/broker/port_socket.hpp"
 
 namespace softrnic::provider {
 namespace {
@@ -78,9 +79,15 @@ void set_addresses(Settings& settings, const std::string& value) {
   }
 }
 
-void set_gateway(Settings& settings, const std::string& value) {
-  settings.gateway = net::IpAddress::parse(value);
-  if (!settings.gateway) refuse(EINVAL, "'{}' is not an IP address", value);
+// The last of each family counts.
+void set_gateways(Settings& settings, const std::string& value) {
+  for (const std::string& item : split_list(value)) {
+    const auto gateway = net::IpAddress::parse(item);
+    if (!gateway) refuse(EINVAL, "'{}' is not an IP address", item);
+    std::erase_if(settings.gateways,
+                  [&](const auto& old) { return old.is_v4() == gateway->is_v4(); });
+    settings.gateways.push_back(*gateway);
+  }
 }
 
 void set_poll_core(Settings& settings, const std::string& value) {
@@ -104,18 +111,24 @@ constexpr auto kOptions = std::to_array<Option>({
     {"netdev", "IF[,IF]", "Sockets link: the interfaces to use (default: all that are up)", ',',
      [](Settings& settings, Value value) { settings.netdevs = split_list(value); }},
     {"dpdk", "PORT",
-     "DPDK link: a PCI address, net_memif0,role=server|client,socket=PATH or "
-     "net_af_packet0,iface=IF",
+     "DPDK link: a PCI address, net_memif0,role=server|client,socket=PATH, "
+     "net_af_packet0,iface=IF or net_af_xdp0,iface=IF",
      0, [](Settings& settings, Value value) { settings.dpdk = link::DpdkPortSpec::parse(value); }},
     {"addr", "CIDR", "DPDK link: an address of the port, such as 192.0.2.1/24 (repeatable)", ',',
      set_addresses},
-    {"gateway", "ADDRESS", "DPDK link: the router to other networks", 0, set_gateway},
+    {"gateway", "ADDRESS", "DPDK link: the router to other networks (one for each IP version)", ',',
+     set_gateways},
     {"vlan", "ID", "DPDK link: the 802.1Q VLAN to tag frames with", 0,
      [](Settings& settings, Value value) { settings.vlan = number<uint16_t>(value, 1, 4094); }},
     {"mtu", "BYTES", "DPDK link: the Ethernet MTU (default: 1500, or 4200 on memif)", 0,
      [](Settings& settings, Value value) { settings.mtu = number(value, 576U, 9600U); }},
     {"eal", "ARGS", "DPDK link: further EAL arguments, as in --eal='-m 256'", ' ',
      [](Settings& settings, Value value) { settings.eal_arguments = split_list(value, " \t"); }},
+    {"port", "NAME", "Use a port that `softrnic port` owns; USER:NAME is another user's", 0,
+     [](Settings& settings, Value value) {
+       broker::PortName::parse(value);
+       settings.port = value;
+     }},
     {"poll-core", "N", "Pin the progress thread to this core, and never let it sleep", 0,
      set_poll_core},
     {"udp-port", "N", "RoCE's UDP port (default: 4791)", 0,
@@ -171,17 +184,35 @@ void check_faults(const link::FaultSpec& fault, bool kernel_tcp) {
   }
 }
 
+void adopt_shared_port(Settings& settings) try {
+  broker::PortDescription owner;
+  broker::call_owner(broker::PortName::parse(settings.port), owner);
+  if (settings.udp_port != roce::kUdpPort && settings.udp_port != owner.udp_port) {
+    refuse(EINVAL, "its owner has --udp-port {}; leave yours out", owner.udp_port);
+  }
+  settings.addresses.assign(owner.networks().begin(), owner.networks().end());
+  settings.mtu = owner.mtu;
+  settings.udp_port = owner.udp_port;
+  settings.port_mac = owner.mac;
+  settings.port_is_up = owner.link_is_up;
+} catch (const Error& error) {
+  throw PortOutOfReach(error.code(), fmt::format("--port {}: {}", settings.port, error.what()));
+}
+
 void settle_link(Settings& settings) {
   const bool iwarp = settings.transport == TransportKind::kIwarp;
-  if (settings.fault) check_faults(*settings.fault, iwarp && !settings.dpdk);
+  if (settings.fault) check_faults(*settings.fault, iwarp && !settings.has_own_ip());
+  if (!settings.port.empty() && (settings.dpdk || !settings.netdevs.empty())) {
+    refuse(EINVAL, "--port and --{} name two links; give one", settings.dpdk ? "dpdk" : "netdev");
+  }
   if (!settings.dpdk) {
-    if (!settings.addresses.empty() || settings.gateway || settings.mtu != 0 ||
+    if (!settings.addresses.empty() || !settings.gateways.empty() || settings.mtu != 0 ||
         settings.vlan != 0 || !settings.eal_arguments.empty()) {
-      refuse(EINVAL,
-             "--addr, --gateway, --vlan, --mtu and --eal need --dpdk; the sockets link takes its "
-             "settings "
-             "from the kernel");
+      refuse(EINVAL, "--addr, --gateway, --vlan, --mtu and --eal need --dpdk; {}",
+             settings.port.empty() ? "the sockets link takes its settings from the kernel"
+                                   : "a shared port takes its settings from `softrnic port`");
     }
+    if (!settings.port.empty()) adopt_shared_port(settings);
     return;
   }
   if (!settings.netdevs.empty()) refuse(EINVAL, "--netdev and --dpdk name two links; give one");

@@ -9,6 +9,7 @@
 
 #include "ddp/options.hpp"
 #include "rocev2/packet.hpp"
+#include "stack/base/error.hpp"
 #include "stack/base/log.hpp"
 #include "stack/link/capture_options.hpp"
 #include "stack/link/dpdk/port_spec.hpp"
@@ -19,6 +20,11 @@ namespace softrnic::provider {
 
 enum class TransportKind : uint8_t { kRoce, kIwarp };
 
+/// The settings are sound, but their shared port has no owner that lets us in.
+struct PortOutOfReach : Error {
+  using Error::Error;
+};
+
 struct Settings {
   TransportKind transport = TransportKind::kRoce;
   ddp::Options iwarp;
@@ -27,8 +33,11 @@ struct Settings {
   std::optional<link::DpdkPortSpec> dpdk;
   /// The name of a shared port. Its owner decides the addresses, the MTU and the UDP port.
   std::string port;
+  /// As the owner described it when the settings were read.
+  net::MacAddress port_mac{};
+  bool port_is_up = false;
   std::vector<net::Cidr> addresses;
-  std::optional<net::IpAddress> gateway;
+  std::vector<net::IpAddress> gateways;
   /// Of the DPDK link.
   uint32_t mtu = 0;
   uint16_t vlan = 0;

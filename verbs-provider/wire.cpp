@@ -1,6 +1,7 @@
 #include "verbs-provider/wire.hpp"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include "stack/base/error.hpp"
 #include "stack/link/capture.hpp"
@@ -13,6 +14,7 @@
 #include "stack/link/fault_stream.hpp"
 #include "stack/link/sockets/tcp_link.hpp"
 #include "stack/link/sockets/udp_link.hpp"
+#include "verbs-provider/broker/port_member.hpp"
 #include "verbs-provider/installation.hpp"
 #include "verbs-provider/ports.hpp"
 
@@ -59,6 +61,7 @@ void Wire::on_qp_failure() {
 }
 
 void Wire::finish() {
+  if (port_ != nullptr) port_->close();
   if (sink_ != nullptr) sink_->flush();
   if (recorder_) recorder_->finish();
   if (capture_) capture_->spooler().finish();
@@ -72,9 +75,9 @@ void Wire::count_captured(Counters& counters) {
 
 std::unique_ptr<link::Link> Wire::open_datagrams() {
   std::unique_ptr<link::Link> link;
-  if (settings_.dpdk) {
-    auto port = open_dpdk(*settings_.dpdk);
-    link = std::make_unique<link::EthernetLink>(std::move(port), ethernet_settings(), counters_);
+  if (settings_.has_own_ip()) {
+    auto [port, ethernet] = open_frames(false);
+    link = std::make_unique<link::EthernetLink>(std::move(port), std::move(ethernet), counters_);
   } else {
     link = open_udp();
   }
@@ -83,11 +86,10 @@ std::unique_ptr<link::Link> Wire::open_datagrams() {
 }
 
 std::unique_ptr<link::StreamLink> Wire::open_streams() {
-  if (settings_.dpdk) {
-    auto port = open_dpdk(*settings_.dpdk);
-    if (settings_.fault)
-      port = std::make_unique<link::FaultPort>(std::move(port), *settings_.fault, counters_);
-    return std::make_unique<link::EthernetTcpLink>(std::move(port), ethernet_settings(), counters_);
+  if (settings_.has_own_ip()) {
+    auto [port, ethernet] = open_frames(true);
+    return std::make_unique<link::EthernetTcpLink>(std::move(port), std::move(ethernet), counters_,
+                                                   secure_random, tcp_authority_);
   }
   std::unique_ptr<link::StreamLink> link =
       std::make_unique<link::TcpLink>(device_addresses(settings_));
@@ -97,8 +99,9 @@ std::unique_ptr<link::StreamLink> Wire::open_streams() {
 }
 
 std::unique_ptr<link::Link> Wire::open_udp() {
-  const broker::Membership& member =
+  broker::Membership& member =
       membership_.emplace(settings_.udp_port, library_directory_ / kBrokerFile);
+  registry_ = &member.registry();
   link::Slot slot{.number = member.slot(), .udp_port = settings_.udp_port};
   for (const Descriptor& socket : member.group()) slot.group.push_back(socket.get());
   slot.socket = slot.group[slot.number];
@@ -113,25 +116,55 @@ std::unique_ptr<link::Link> Wire::open_udp() {
   return std::make_unique<link::CaptureLink>(std::move(link), *sink_);
 }
 
-std::unique_ptr<link::FramePort> Wire::open_dpdk(const link::DpdkPortSpec& spec) try {
-  spec.check(settings_.mtu);
-  net::MacAddress mac{};
-  std::unique_ptr<link::FramePort> port(load_dpdk_module(library_directory_)(
-      {spec, settings_.mtu, settings_.eal_arguments, settings_.log_level}, counters_, mac));
-  mac_ = mac;
-  if (sink_ == nullptr) return port;
-  return std::make_unique<link::CapturePort>(std::move(port), *sink_);
-} catch (const Error& error) {
-  refuse(error.code(), "--dpdk {}: {}", spec.name, error.what());
+std::pair<std::unique_ptr<link::FramePort>, link::EthernetSettings> Wire::open_frames(
+    bool with_faults) {
+  uint8_t slot = 0;
+  auto port = settings_.dpdk ? open_dpdk(*settings_.dpdk) : open_shared(slot);
+  port_ = port.get();
+  if (sink_ != nullptr) port = std::make_unique<link::CapturePort>(std::move(port), *sink_);
+  if (with_faults && settings_.fault) {
+    port = std::make_unique<link::FaultPort>(std::move(port), *settings_.fault, counters_);
+  }
+  return {std::move(port),
+          link::EthernetSettings{mac_.value_or(net::MacAddress()), settings_.addresses,
+                                 settings_.gateways, settings_.udp_port, settings_.mtu,
+                                 settings_.vlan, slot, [this](bool up) { on_link_change(up); }}};
 }
 
-link::EthernetSettings Wire::ethernet_settings() const {
-  return {mac_.value_or(net::MacAddress()),
-          settings_.addresses,
-          settings_.gateway,
-          settings_.udp_port,
-          settings_.mtu,
-          settings_.vlan};
+// DPDK has the last word on what works. Our doubts say why it did not, or what to expect.
+std::unique_ptr<link::FramePort> Wire::open_dpdk(const link::DpdkPortSpec& spec) {
+  std::vector<std::string> doubts;
+  try {
+    spec.check(settings_.mtu);
+    doubts = spec.doubts(settings_.mtu, settings_.eal_arguments, settings_.poll_core);
+    net::MacAddress mac{};
+    std::unique_ptr<link::FramePort> port(load_dpdk_module(library_directory_)(
+        {spec, settings_.mtu, settings_.eal_arguments, settings_.log_level}, counters_, mac));
+    mac_ = mac;
+    for (const std::string& doubt : doubts) log(LogLevel::kWarn, "--dpdk {}: {}", spec.name, doubt);
+    return port;
+  } catch (const Error& error) {
+    doubts.emplace_back(error.what());
+    refuse(error.code(), "--dpdk {}: {}", spec.name, fmt::join(doubts, "\n  "));
+  }
+}
+
+std::unique_ptr<link::FramePort> Wire::open_shared(uint8_t& slot) try {
+  auto member =
+      std::make_unique<broker::PortMember>(broker::PortName::parse(settings_.port), counters_);
+  const broker::PortDescription& owner = member->description();
+  if (owner.mtu != settings_.mtu || owner.udp_port != settings_.udp_port ||
+      !std::ranges::equal(owner.networks(), settings_.addresses)) {
+    refuse(ESTALE, "it has another owner, with other settings, than when this program started");
+  }
+  mac_ = owner.mac;
+  slot = member->slot();
+  registry_ = &member->registry();
+  tcp_authority_ = member.get();
+  log(LogLevel::kInfo, "using slot {} of port {}", slot, settings_.port);
+  return member;
+} catch (const Error& error) {
+  refuse(error.code(), "--port {}: {}", settings_.port, error.what());
 }
 
 }  // namespace softrnic::provider

@@ -10,6 +10,7 @@
 #include "stack/link/ip_host.hpp"
 #include "stack/link/link.hpp"
 #include "stack/link/stream_link.hpp"
+#include "stack/net/tcp/port_table.hpp"
 #include "verbs-provider/broker/membership.hpp"
 #include "verbs-provider/settings.hpp"
 
@@ -24,22 +25,27 @@ class Wire {
 
   std::unique_ptr<link::Link> open_datagrams();
   std::unique_ptr<link::StreamLink> open_streams();
+  /// The DPDK or shared port itself, and the settings of an IP host on it.
+  std::pair<std::unique_ptr<link::FramePort>, link::EthernetSettings> open_frames(bool with_faults);
+
+  /// Is called under the worker's lock when a DPDK or shared port goes down or comes back.
+  std::function<void(bool up)> on_link_change = [](bool /*up*/) {};
 
   void on_qp_failure();
-  /// Waits for the captures to be written.
+  /// Waits for the captures to be written, and gives a NIC back.
   void finish();
   /// Adds what the capture has written and lost.
   void count_captured(Counters& counters);
 
   /// Where other processes share the addresses.
-  roce::cm::Registry* registry() { return membership_ ? &membership_->registry() : nullptr; }
-  /// On the DPDK link.
+  roce::cm::Registry* registry() { return registry_; }
+  /// On a DPDK or shared port.
   std::optional<net::MacAddress> mac() const { return mac_; }
 
  private:
   std::unique_ptr<link::Link> open_udp();
   std::unique_ptr<link::FramePort> open_dpdk(const link::DpdkPortSpec& spec);
-  link::EthernetSettings ethernet_settings() const;
+  std::unique_ptr<link::FramePort> open_shared(uint8_t& slot);
 
   const Settings& settings_;
   std::filesystem::path library_directory_;
@@ -49,6 +55,9 @@ class Wire {
   /// The first of those two, if there is either.
   link::FrameSink* sink_ = nullptr;
   std::optional<broker::Membership> membership_;
+  roce::cm::Registry* registry_ = nullptr;
+  net::tcp::PortAuthority* tcp_authority_ = nullptr;
+  link::FramePort* port_ = nullptr;
   std::optional<net::MacAddress> mac_;
 };
 

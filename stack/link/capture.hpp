@@ -37,12 +37,11 @@ class CaptureLink final : public Link {
   std::vector<uint8_t> frame_;
 };
 
-class CapturePort final : public FramePort {
+class CapturePort final : public FramePortWrapper {
  public:
   CapturePort(std::unique_ptr<FramePort> inner, FrameSink& file)
-      : inner_(std::move(inner)), file_(file) {}
+      : FramePortWrapper(std::move(inner)), file_(file) {}
 
-  size_t capacity() const override { return inner_->capacity(); }
   MutableBytes reserve(size_t size) override { return reserved_ = inner_->reserve(size); }
 
   std::span<const Bytes> receive(Time now) override;
@@ -51,7 +50,6 @@ class CapturePort final : public FramePort {
   bool flush() override;
 
  private:
-  std::unique_ptr<FramePort> inner_;
   FrameSink& file_;
   MutableBytes reserved_;
 };

@@ -3,18 +3,13 @@
 namespace softrnic::link {
 
 net::LinkProperties EthernetLink::properties() const {
-  return {.udp_port = host_.settings().udp_port, .receive_packets = host_.capacity()};
+  return {.udp_port = host_.settings().udp_port,
+          .qpn_prefix = host_.settings().slot,
+          .receive_packets = host_.capacity()};
 }
 
 std::optional<net::Outgoing> EthernetLink::reserve(const net::Flow& flow, size_t size, Time now) {
-  const size_t length = net::kUdpHeaderSize + size;
-  Writer out(host_.reserve(flow, net::Protocol::kUdp, length, now));
-  if (out.rest().empty()) return std::nullopt;
-  out.u16(flow.source_port);
-  out.u16(flow.destination_port);
-  out.u16(uint16_t(length));
-  out.u16(0);  // RoCE has no UDP checksum.
-  return net::Outgoing{out.rest()};
+  return net::reserve_udp(host_, flow, size, now);
 }
 
 size_t EthernetLink::receive(net::DatagramReceiver& receiver, Time now) {

@@ -17,9 +17,10 @@ net::tcp::Settings tcp_settings(const IpHost& host) {
 }  // namespace
 
 EthernetTcpLink::EthernetTcpLink(std::unique_ptr<FramePort> port, EthernetSettings settings,
-                                 Counters& counters, RandomSource random)
+                                 Counters& counters, RandomSource random,
+                                 net::tcp::PortAuthority* authority)
     : host_(std::move(port), std::move(settings), counters),
-      tcp_(host_, tcp_settings(host_), counters, std::move(random)) {}
+      tcp_(host_, tcp_settings(host_), counters, std::move(random), authority) {}
 
 size_t EthernetTcpLink::receive(Time now) {
   const size_t frames = host_.receive(*this, now);

@@ -14,7 +14,8 @@ class EthernetTcpLink final : public StreamLink, private IpReceiver {
   static constexpr size_t kMostWindowSegments = 1024;
 
   EthernetTcpLink(std::unique_ptr<FramePort> port, EthernetSettings settings, Counters& counters,
-                  RandomSource random = secure_random);
+                  RandomSource random = secure_random,
+                  net::tcp::PortAuthority* authority = nullptr);
 
   std::unique_ptr<net::Stream> bind(const net::Binding& binding) override {
     return tcp_.bind(binding);

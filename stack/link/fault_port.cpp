@@ -22,7 +22,7 @@ MutableBytes exposed_part(MutableBytes frame) {
 }  // namespace
 
 FaultPort::FaultPort(std::unique_ptr<FramePort> inner, const FaultSpec& spec, Counters& counters)
-    : inner_(std::move(inner)), dice_(without_marks(spec), counters) {}
+    : FramePortWrapper(std::move(inner)), dice_(without_marks(spec), counters) {}
 
 MutableBytes FaultPort::reserve(size_t size) {
   if (!dice_.fate().diverted) return reserved_ = inner_->reserve(size);

@@ -11,11 +11,10 @@
 namespace softrnic::link {
 
 /// It marks nothing, since only a packet that is ECN-capable may be marked, and our TCP's are not.
-class FaultPort final : public FramePort {
+class FaultPort final : public FramePortWrapper {
  public:
   FaultPort(std::unique_ptr<FramePort> inner, const FaultSpec& spec, Counters& counters);
 
-  size_t capacity() const override { return inner_->capacity(); }
   std::span<const Bytes> receive(Time now) override { return inner_->receive(now); }
   MutableBytes reserve(size_t size) override;
   void commit() override;
@@ -28,7 +27,6 @@ class FaultPort final : public FramePort {
     bool lost = false;
   };
 
-  std::unique_ptr<FramePort> inner_;
   FaultDice dice_;
   MutableBytes reserved_;
   Frame diverted_;

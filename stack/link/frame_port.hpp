@@ -1,10 +1,12 @@
 // A way to the wire for whole Ethernet frames.
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "stack/base/bytes.hpp"
 #include "stack/base/time.hpp"
+#include "stack/net/address.hpp"
 
 namespace softrnic::link {
 
@@ -17,9 +19,14 @@ class FramePort {
 
   /// One burst of frames, lent until the next call.
   virtual std::span<const Bytes> receive(Time now) = 0;
+  /// Whether the NIC vouches for the TCP or UDP checksum of that frame of the burst.
+  virtual bool has_verified(size_t /*index*/) const { return false; }
 
   /// Empty when the port pushes back. A reservation that is not committed lapses with the next.
   virtual MutableBytes reserve(size_t size) = 0;
+  /// Whether the NIC will fill in the checksum of the reserved frame, which holds a TCP segment
+  /// behind headers of these sizes.
+  virtual bool offload_checksum(size_t /*ethernet_size*/, size_t /*ip_size*/) { return false; }
   virtual void commit() = 0;
   /// Gives up the reserved frame, which a capture still shows as sent.
   virtual void lose() {}
@@ -29,6 +36,31 @@ class FramePort {
   /// A port that holds frames back is told the time before each `flush`. It returns when it wants
   /// to be told next.
   virtual Time on_time(Time /*now*/) { return kNever; }
+
+  /// Whether the link has a carrier. It may take a system call.
+  virtual bool is_up() { return true; }
+  /// For a port that does not take every group's frames. Each join has a leave of its own.
+  virtual void join(const net::IpAddress& /*group*/) {}
+  virtual void leave(const net::IpAddress& /*group*/) {}
+  /// Gives the device back before the process exits. Frames are dropped from then on.
+  virtual void close() {}
+};
+
+/// The base of a port that adds something to another. It offloads no checksum, so the frames that
+/// it sees are finished.
+class FramePortWrapper : public FramePort {
+ public:
+  explicit FramePortWrapper(std::unique_ptr<FramePort> inner) : inner_(std::move(inner)) {}
+
+  size_t capacity() const final { return inner_->capacity(); }
+  bool has_verified(size_t index) const final { return inner_->has_verified(index); }
+  bool is_up() final { return inner_->is_up(); }
+  void join(const net::IpAddress& group) final { inner_->join(group); }
+  void leave(const net::IpAddress& group) final { inner_->leave(group); }
+  void close() final { inner_->close(); }
+
+ protected:
+  std::unique_ptr<FramePort> inner_;
 };
 
 }  // namespace softrnic::link

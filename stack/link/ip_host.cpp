@@ -32,7 +32,7 @@ bool names_one_host(const net::IpAddress& address) {
 
 bool is_sound_udp(const net::Datagram& datagram) {
   if (datagram.payload.size() < net::kUdpHeaderSize) return false;
-  return Reader(datagram.payload.subspan(kUdpChecksumOffset)).u16() == 0 ||
+  return datagram.is_verified || Reader(datagram.payload.subspan(kUdpChecksumOffset)).u16() == 0 ||
          net::transport_checksum(datagram.flow, net::Protocol::kUdp, datagram.payload) == 0;
 }
 
@@ -51,6 +51,8 @@ IpHost::IpHost(std::unique_ptr<FramePort> port, EthernetSettings settings, Count
       neighbours_(settings_.mac, own_addresses(settings_), counters),
       membership_(uint32_t(boost::hash_range(settings_.mac.begin(), settings_.mac.end()))),
       loopback_(port_->capacity()) {
+  if (is_member()) return;
+  neighbours_.announce();
   // A switch that snoops MLD passes on solicitations only then (RFC 4861 section 7.2.1).
   for (const net::IpAddress& address : own_addresses(settings_)) {
     if (!address.is_v4()) join(net::solicited_node(address));
@@ -69,12 +71,36 @@ std::optional<net::IpAddress> IpHost::source_for(const net::IpAddress& destinati
   return first;
 }
 
+void IpHost::join(const net::IpAddress& group) {
+  port_->join(group);
+  membership_.join(group);
+}
+
+void IpHost::leave(const net::IpAddress& group) {
+  membership_.leave(group);
+  port_->leave(group);
+}
+
+void IpHost::check_link(Time now) {
+  next_link_check_ = now + kLinkCheckInterval;
+  if (port_->is_up() == link_is_up_) return;
+  link_is_up_ = !link_is_up_;
+  log(link_is_up_ ? LogLevel::kInfo : LogLevel::kWarn, "the link is {}",
+      link_is_up_ ? "up" : "down");
+  if (link_is_up_ && !is_member()) {
+    neighbours_.announce();
+    membership_.announce();
+  }
+  settings_.on_link_change(link_is_up_);
+}
+
 // The way out.
 
 // Every packet has DF, so its IPv4 ID can be 0 (RFC 6864).
 MutableBytes IpHost::reserve(const net::Flow& flow, net::Protocol protocol, size_t size, Time now) {
   net::EthernetHeader ethernet{{}, settings_.mac, net::ether_type(flow.source)};
-  const size_t frame_size = header_size() + net::ip_header_size(flow.source) + size;
+  reserved_ip_header_size_ = net::ip_header_size(flow.source);
+  const size_t frame_size = header_size() + reserved_ip_header_size_ + size;
   reserved_ = route(flow, frame_size, ethernet.destination, now);
   if (reserved_.empty()) return {};
   Writer out(reserved_);
@@ -86,7 +112,10 @@ MutableBytes IpHost::reserve(const net::Flow& flow, net::Protocol protocol, size
 // Chooses the route, fills in `mac`, and returns room for the frame.
 MutableBytes IpHost::route(const net::Flow& flow, size_t frame_size, net::MacAddress& mac,
                            Time now) {
-  if (is_own(flow.destination)) {
+  if (is_member()) {
+    route_ = Route::kWire;
+    mac = settings_.mac;
+  } else if (is_own(flow.destination)) {
     route_ = Route::kLoopback;
     mac = settings_.mac;
   } else if (flow.destination.is_multicast()) {
@@ -107,6 +136,10 @@ MutableBytes IpHost::route(const net::Flow& flow, size_t frame_size, net::MacAdd
     return spare_frame_;
   }
   return send_waiting_frames() ? port_->reserve(frame_size) : MutableBytes();
+}
+
+bool IpHost::offload_checksum() {
+  return route_ == Route::kWire && port_->offload_checksum(header_size(), reserved_ip_header_size_);
 }
 
 void IpHost::commit() {
@@ -142,10 +175,9 @@ Time IpHost::next_deadline() const {
 
 // Without a gateway of its family, any destination is looked for on the link.
 const net::IpAddress& IpHost::next_hop(const net::IpAddress& destination) const {
-  const auto& gateway = settings_.gateway;
-  if (!gateway || gateway->is_v4() != destination.is_v4() || destination.is_link_local()) {
-    return destination;
-  }
+  const auto& gateways = settings_.gateways;
+  const auto gateway = std::ranges::find(gateways, destination.is_v4(), &net::IpAddress::is_v4);
+  if (gateway == gateways.end() || destination.is_link_local()) return destination;
   const auto covers = [&](const net::Cidr& network) { return network.contains(destination); };
   return std::ranges::any_of(settings_.addresses, covers) ? destination : *gateway;
 }
@@ -184,6 +216,7 @@ bool IpHost::send_waiting_frames() {
 
 // MLD is always sent from the link-local address (RFC 2710 section 3).
 void IpHost::announce(const net::GroupMessage& message) {
+  if (is_member()) return;
   const auto source =
       message.group.is_v4() ? source_for(message.group) : net::IpAddress::link_local(settings_.mac);
   if (!source) return counters_.drop(Drop::kSendFailed);
@@ -193,6 +226,7 @@ void IpHost::announce(const net::GroupMessage& message) {
 // The way in: a frame is passed up, answered, or dropped for a named reason.
 
 size_t IpHost::receive(IpReceiver& receiver, Time now) {
+  if (now >= next_link_check_) check_link(now);
   const std::span<const Bytes> frames = port_->receive(now);
   const size_t looped = loopback_.size();
   const auto take = [&](Bytes frame) {
@@ -206,7 +240,11 @@ size_t IpHost::receive(IpReceiver& receiver, Time now) {
           "packets, run `ethtool -K IF tso off tx-udp-segmentation off` at its other end");
     }
   };
-  for (const Bytes frame : frames) take(frame);
+  for (size_t index = 0; index < frames.size(); ++index) {
+    verified_ = port_->has_verified(index);
+    take(frames[index]);
+  }
+  verified_ = false;
   for (size_t count = 0; count < looped; ++count, loopback_.pop()) take(loopback_.front());
   return frames.size() + looped;
 }
@@ -234,7 +272,7 @@ bool IpHost::accept_group_message(Bytes packet, net::EtherType type, Time now) {
 
 std::optional<Drop> IpHost::accept_ip(Bytes packet, const net::EthernetHeader& ethernet,
                                       IpReceiver& receiver, Time now) {
-  net::Datagram datagram;
+  net::Datagram datagram{.is_verified = verified_};
   net::Protocol protocol{};
   if (const auto drop = net::parse_ip(packet, ethernet.type, datagram, protocol)) return drop;
   if (protocol == net::Protocol::kIcmpv6) {
@@ -283,7 +321,7 @@ std::optional<Drop> IpHost::accept_icmp(const net::Datagram& datagram, IpReceive
 
 // Each protocol has its own way of saying that nobody is listening.
 void IpHost::turn_away(Bytes packet, net::EtherType type, Time now) {
-  net::Datagram datagram;
+  net::Datagram datagram{.is_verified = verified_};
   net::Protocol protocol{};
   net::parse_ip(packet, type, datagram, protocol);
   const net::Flow back = net::reversed(datagram.flow);

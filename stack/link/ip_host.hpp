@@ -1,6 +1,7 @@
 // IP over Ethernet on any frame port: all that the UDP and TCP links have in common.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -17,12 +18,18 @@ namespace softrnic::link {
 struct EthernetSettings {
   net::MacAddress mac{};
   std::vector<net::Cidr> addresses;
-  std::optional<net::IpAddress> gateway;
+  /// At most one of each family.
+  std::vector<net::IpAddress> gateways;
   uint16_t udp_port = 0;
   /// The longest IP packet. The port must be able to carry it.
   uint32_t mtu = 1500;
   /// The 802.1Q VLAN ID. With 0, frames have no tag.
   uint16_t vlan = 0;
+  /// Not 0 in a member of a shared port: the top byte of its QP numbers. Every packet then goes to
+  /// the port's owner, which finds the neighbours and reports the groups.
+  uint8_t slot = 0;
+  /// Is told when the link goes down or comes back.
+  std::function<void(bool up)> on_link_change = [](bool /*up*/) {};
 };
 
 /// The transport protocol above an `IpHost`.
@@ -40,6 +47,7 @@ class IpReceiver {
 class IpHost final : public net::IpLayer {
  public:
   static constexpr int kErrorsPerSecond = 100;
+  static constexpr Duration kLinkCheckInterval = 50ms;
 
   IpHost(std::unique_ptr<FramePort> port, EthernetSettings settings, Counters& counters);
 
@@ -50,6 +58,9 @@ class IpHost final : public net::IpLayer {
   std::optional<net::IpAddress> source_for(const net::IpAddress& destination) const override;
   MutableBytes reserve(const net::Flow& flow, net::Protocol protocol, size_t size,
                        Time now) override;
+  bool offload_checksum() override;
+  /// Whether the reserved packet will have to wait for its neighbour's MAC.
+  bool is_unresolved() const { return route_ == Route::kUnresolved; }
   void commit() override;
   /// As in `FramePort`.
   void lose();
@@ -63,8 +74,8 @@ class IpHost final : public net::IpLayer {
   bool has_unsent() const { return retry_ != kNever; }
 
   /// A group is left when every `join` has had its `leave`.
-  void join(const net::IpAddress& group) { membership_.join(group); }
-  void leave(const net::IpAddress& group) { membership_.leave(group); }
+  void join(const net::IpAddress& group);
+  void leave(const net::IpAddress& group);
 
  private:
   using Frame = net::Neighbours::Frame;
@@ -77,6 +88,8 @@ class IpHost final : public net::IpLayer {
   void write_header(Writer& out, const net::EthernetHeader& header, uint8_t traffic_class) const;
   bool send_waiting_frames();
   void announce(const net::GroupMessage& message);
+  bool is_member() const { return settings_.slot != 0; }
+  void check_link(Time now);
 
   std::optional<Drop> accept(Bytes frame, IpReceiver& receiver, Time now);
   std::optional<Drop> accept_ip(Bytes packet, const net::EthernetHeader& ethernet,
@@ -98,12 +111,17 @@ class IpHost final : public net::IpLayer {
   /// The open reservation. Off the wire, its frame is built in `spare_frame_`.
   Route route_ = Route::kWire;
   MutableBytes reserved_;
+  size_t reserved_ip_header_size_ = 0;
   net::IpAddress hop_;
   Frame spare_frame_;
 
   /// The frames keep their storage, so a steady flow allocates nothing.
   Ring<Frame> loopback_;
   Time retry_ = kAtOnce;
+  Time next_link_check_ = kAtOnce;
+  bool link_is_up_ = true;
+  /// Whether the NIC vouches for the checksum of the frame that is being received.
+  bool verified_ = false;
   bool explained_truncation_ = false;
 };
 

@@ -43,6 +43,8 @@ struct Datagram {
   /// A kernel socket hides the IPv4 ID. A receiver that works out the real one writes it back.
   bool ip_id_is_guess = false;
   Bytes payload;
+  /// The NIC has verified the TCP or UDP checksum, whose field may be unfinished.
+  bool is_verified = false;
 };
 
 /// Room in a link for one datagram, and the IPv4 ID that it will travel under.

@@ -14,7 +14,7 @@ constexpr size_t kQuotedSize = 8;
 
 namespace v4 {
 enum Type : uint8_t { kEchoReply = 0, kUnreachable = 3, kEcho = 8, kTimeExceeded = 11 };
-enum Code : uint8_t { kNetwork = 0, kProtocol = 2, kPort = 3, kFragmentationNeeded = 4 };
+enum Code : uint8_t { kNetwork = 0, kHost = 1, kProtocol = 2, kPort = 3, kFragmentationNeeded = 4 };
 constexpr uint8_t kParameterProblem = 12;
 constexpr size_t kProtocolOffset = 9;
 constexpr size_t kSourceOffset = 12;
@@ -22,7 +22,7 @@ constexpr size_t kSourceOffset = 12;
 
 namespace v6 {
 enum Type : uint8_t { kUnreachable = 1, kTooBig, kTimeExceeded, kParameterProblem };
-enum Code : uint8_t { kNoRoute = 0, kUnknownNextHeader = 1, kPort = 4 };
+enum Code : uint8_t { kNoRoute = 0, kUnknownNextHeader = 1, kAddress = 3, kPort = 4 };
 constexpr uint8_t kEcho = 128;
 constexpr uint8_t kEchoReply = 129;
 constexpr size_t kProtocolOffset = 6;
@@ -120,6 +120,31 @@ IcmpMessage port_unreachable(const Flow& flow, Bytes packet) {
 IcmpMessage protocol_unreachable(const Flow& flow, Bytes packet) {
   if (flow.source.is_v4()) return {v4::kUnreachable, v4::kProtocol, 0, quote(flow, packet)};
   return {v6::kParameterProblem, v6::kUnknownNextHeader, v6::kProtocolOffset, quote(flow, packet)};
+}
+
+IcmpMessage error_message(const DeliveryError& error, std::array<uint8_t, 48>& room) {
+  Writer out(room);
+  write_ip(out, {.flow = error.flow}, error.protocol, kQuotedSize);
+  out.u16(error.flow.source_port);
+  out.u16(error.flow.destination_port);
+  out.u32(error.sequence);
+  const Bytes body = Bytes(room).first(room.size() - out.rest().size());
+  const auto either = [&](uint8_t type4, uint8_t code4, uint8_t type6, uint8_t code6) {
+    return error.flow.source.is_v4() ? IcmpMessage{type4, code4, error.mtu, body}
+                                     : IcmpMessage{type6, code6, error.mtu, body};
+  };
+  switch (error.code) {
+    case EMSGSIZE:
+      return either(v4::kUnreachable, v4::kFragmentationNeeded, v6::kTooBig, 0);
+    case ECONNREFUSED:
+      return either(v4::kUnreachable, v4::kPort, v6::kUnreachable, v6::kPort);
+    case ENETUNREACH:
+      return either(v4::kUnreachable, v4::kNetwork, v6::kUnreachable, v6::kNoRoute);
+    case EPROTO:
+      return either(v4::kParameterProblem, 0, v6::kParameterProblem, 0);
+    default:
+      return either(v4::kUnreachable, v4::kHost, v6::kUnreachable, v6::kAddress);
+  }
 }
 
 }  // namespace softrnic::net

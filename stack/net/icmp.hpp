@@ -49,6 +49,8 @@ std::optional<DeliveryError> delivery_error(const Flow& flow, const IcmpMessage&
 /// These quote as much of `packet`, from its IP header on, as every path can carry.
 IcmpMessage port_unreachable(const Flow& flow, Bytes packet);
 IcmpMessage protocol_unreachable(const Flow& flow, Bytes packet);
+/// The message that `delivery_error` would read as `error`. Its body is written into `room`.
+IcmpMessage error_message(const DeliveryError& error, std::array<uint8_t, 48>& room);
 
 /// What every path carries (RFC 791, RFC 8200 section 5).
 inline size_t least_mtu(const IpAddress& address) { return address.is_v4() ? 576 : 1280; }

@@ -16,8 +16,22 @@ class IpLayer {
   /// Room for one packet's payload. Empty when the link pushes back. A reservation that is not
   /// committed lapses with the next one.
   virtual MutableBytes reserve(const Flow& flow, Protocol protocol, size_t size, Time now) = 0;
+  /// Whether the NIC will fill in the checksum of the reserved TCP segment.
+  virtual bool offload_checksum() { return false; }
   virtual void commit() = 0;
 };
+
+/// Room for a UDP payload, in a datagram without a checksum, as RoCE has it.
+inline std::optional<Outgoing> reserve_udp(IpLayer& ip, const Flow& flow, size_t size, Time now) {
+  const size_t length = kUdpHeaderSize + size;
+  Writer out(ip.reserve(flow, Protocol::kUdp, length, now));
+  if (out.rest().empty()) return std::nullopt;
+  out.u16(flow.source_port);
+  out.u16(flow.destination_port);
+  out.u16(uint16_t(length));
+  out.u16(0);
+  return Outgoing{out.rest()};
+}
 
 /// The flow in which an answer travels.
 inline Flow reversed(const Flow& flow) {

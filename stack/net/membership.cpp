@@ -22,6 +22,13 @@ bool Membership::has(const IpAddress& group) const {
   return found != groups_.end() ? found->second.joins > 0 : group == all_nodes(group);
 }
 
+void Membership::announce() {
+  for (auto& [address, group] : groups_) {
+    group.announced = false;
+    report_by(group, kAtOnce);
+  }
+}
+
 void Membership::receive(const GroupMessage& message, Time now) {
   for (auto& [address, group] : groups_) {
     const bool is_general =

@@ -21,6 +21,8 @@ class Membership {
   void join(const IpAddress& group);
   void leave(const IpAddress& group);
   bool has(const IpAddress& group) const;
+  /// Reports every group anew, since a switch forgets them when a link goes down.
+  void announce();
 
   void receive(const GroupMessage& message, Time now);
   /// The reports and leaves to send now.

@@ -9,10 +9,16 @@ namespace softrnic::net {
 
 Neighbours::Neighbours(const MacAddress& own_mac, std::vector<IpAddress> own_addresses,
                        Counters& counters)
-    : own_mac_(own_mac), own_addresses_(std::move(own_addresses)), counters_(counters) {
-  // An announcement (RFC 5227) corrects peers that knew the address under another MAC.
+    : own_mac_(own_mac), own_addresses_(std::move(own_addresses)), counters_(counters) {}
+
+// RFC 5227 section 2.3 and RFC 4861 section 7.2.6. A link-local address changes with the MAC.
+void Neighbours::announce() {
   for (const IpAddress& address : own_addresses_) {
-    if (address.is_v4()) post(build_discovery({true, address, own_mac_, address}));
+    if (address.is_v4()) {
+      post(build_discovery({true, address, own_mac_, address}));
+    } else if (!address.is_link_local()) {
+      post(build_discovery({false, address, own_mac_, {}}));
+    }
   }
 }
 

@@ -27,6 +27,8 @@ class Neighbours {
   Neighbours(const MacAddress& own_mac, std::vector<IpAddress> own_addresses, Counters& counters);
 
   bool is_own(const IpAddress& address) const;
+  /// Corrects the peers and switches that knew our addresses under another MAC, or elsewhere.
+  void announce();
 
   /// The MAC of `hop`, or null while it is being asked for. An old entry serves until it has been
   /// confirmed or has failed to be.

@@ -19,7 +19,7 @@ struct End final : net::DatagramReceiver {
       : link(std::make_unique<Cable>(inbound, outbound),
              {{2, 0, 0, 0, 0, uint8_t(host[0])},
               {cidr("192.0.2." + host + "/25"), cidr("2001:db8::" + host + "/64")},
-              ip("192.0.2.2"),
+              {ip("192.0.2.2")},
               4791,
               1500,
               vlan},
@@ -161,10 +161,10 @@ TEST_F(Ethernet, TagsEveryFrameOnAVlanAndHearsNoOther) {
     c.link.receive(c, now);
   }
   EXPECT_THAT(d.got, ElementsAre(1, 2, 3));
-  // An announcement, a question and two reports, and then the datagrams with priority 3.
+  // Two announcements, a question and two reports, and then the datagrams with priority 3.
   const uint32_t plain = 0x8100'0064;
   const uint32_t urgent = 0x8100'6064;
-  EXPECT_THAT(tags, ElementsAre(plain, plain, plain, plain, urgent, urgent, urgent));
+  EXPECT_THAT(tags, ElementsAre(plain, plain, plain, plain, plain, urgent, urgent, urgent));
   a.link.flush(now);
   const size_t untagged = to_b.size();
   d.link.receive(d, now);

@@ -99,6 +99,21 @@ def started(argv: Sequence[str]) -> Iterator[Process]:
                 process.popen.kill()
 
 
+@contextlib.contextmanager
+def port_owner(end: End, name: str, *options: str) -> Iterator[Process]:
+    """Runs `softrnic port` with the options of a DPDK end."""
+    with started([*end.prefix[:-1], "port", name, *end.options, *options]) as process:
+        wait_for(lambda: "is ready" in process.output() or process.popen.poll() is not None,
+                 "the port's owner")
+        if process.popen.returncode is not None:
+            process.finish()
+        yield process
+
+
+def on_port(end: End, name: str, owner: End) -> End:
+    return replace(end.with_options("--port", name), dpdk_address=owner.dpdk_address)
+
+
 def on_iwarp(ends: tuple[End, End]) -> tuple[End, End]:
     server, client = (end.with_options("--transport", "iwarp") for end in ends)
     return server, client
@@ -124,6 +139,16 @@ def run_cm_pair(
         if server_exits:
             serving.finish()
     return output
+
+
+def rping(server: End, client: End, count: int = 10, address: str | None = None) -> None:
+    """Raises unless every ping comes back intact."""
+    argv = ["rping", "-C", str(count), "-V", "-S", "5000", "-p", str(free_port())]
+    address = address or server.rdma_address
+    serve = [*argv, "-s", "-a", "::" if ":" in address else "0.0.0.0"]
+    output = run_cm_pair(server, client, serve, [*argv, "-c", "-v", "-a", address])
+    if output.count("ping data") != count:
+        raise RuntimeError(f"rping did not finish:\n{output}")
 
 
 def run_client(argv: Sequence[str], server: Process, seconds: float = 120) -> str:

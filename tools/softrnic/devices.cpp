@@ -22,13 +22,17 @@ using Problems = std::vector<std::string>;
 /// Below this, a socket's buffer limits the send window.
 constexpr size_t kAmpleSocketBuffer = 2 << 20;
 
-Problems dpdk_problems(const link::DpdkPortSpec& spec, uint32_t mtu) {
+Problems dpdk_problems(const link::DpdkPortSpec& spec, const provider::Settings& settings) {
   Problems problems;
   if (!std::filesystem::exists(library_directory() / provider::kDpdkModuleFile)) {
     problems.emplace_back("this build has no DPDK module; install libdpdk-dev and build again");
   }
   try {
-    spec.check(mtu);
+    spec.check(settings.mtu);
+    for (const std::string& doubt :
+         spec.doubts(settings.mtu, settings.eal_arguments, settings.poll_core)) {
+      problems.push_back(fmt::format("--dpdk {}: {}", spec.name, doubt));
+    }
   } catch (const Error& error) {
     problems.push_back(fmt::format("--dpdk {}: {}", spec.name, error.what()));
   }
@@ -69,7 +73,7 @@ Problems sockets_problems(const provider::Settings& settings,
   return problems;
 }
 
-Json describe(const rdma::Port& port, bool dpdk) {
+Json describe(const rdma::Port& port, std::string_view link) {
   Json gids = Json::array();
   Json addresses = Json::array();
   for (size_t index = 0; index < port.gids.size(); ++index) {
@@ -81,7 +85,7 @@ Json describe(const rdma::Port& port, bool dpdk) {
   }
   return {{"name", provider::device_name(port)},
           {"transport", port.capabilities.transport},
-          {"link", dpdk ? "dpdk" : "sockets"},
+          {"link", link},
           {"interface", port.interface},
           {"state", port.active ? "active" : "down"},
           {"mtu", port.ethernet_mtu},
@@ -110,12 +114,22 @@ void print_text(const Json& devices, const Problems& problems) {
 }  // namespace
 
 void print_devices(bool json) {
-  const auto settings = provider::Settings::from_environment();
-  const std::vector<rdma::Port> ports = provider::list_ports(settings);
-  const Problems problems = settings.dpdk ? dpdk_problems(*settings.dpdk, settings.mtu)
-                                          : sockets_problems(settings, ports);
   Json devices = Json::array();
-  for (const rdma::Port& port : ports) devices.push_back(describe(port, settings.dpdk.has_value()));
+  Problems problems;
+  try {
+    const auto settings = provider::Settings::from_environment();
+    const std::vector<rdma::Port> ports = provider::list_ports(settings);
+    for (const rdma::Port& port : ports) devices.push_back(describe(port, settings.link_name()));
+    if (settings.dpdk) {
+      problems = dpdk_problems(*settings.dpdk, settings);
+    } else if (settings.port.empty()) {
+      problems = sockets_problems(settings, ports);
+    } else if (!settings.port_is_up) {
+      problems = {fmt::format("--port {}: its link is down; check the other end", settings.port)};
+    }
+  } catch (const provider::PortOutOfReach& error) {
+    problems = {error.what()};
+  }
   if (!json) return print_text(devices, problems);
   const Json report{{"format", 1}, {"devices", devices}, {"problems", problems}};
   fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));

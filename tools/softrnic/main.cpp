@@ -8,6 +8,7 @@
 #include "tools/softrnic/check.hpp"
 #include "tools/softrnic/devices.hpp"
 #include "tools/softrnic/launch.hpp"
+#include "tools/softrnic/port.hpp"
 #include "tools/softrnic/stats.hpp"
 #include "verbs-provider/settings.hpp"
 
@@ -79,6 +80,25 @@ CLI::App& add_check(CLI::App& app, CheckArguments& arguments) {
   return command;
 }
 
+CLI::App& add_port(CLI::App& app, PortArguments& arguments) {
+  CLI::App& command =
+      add_command(app, "port", "Own a DPDK port that many processes share",
+                  "softrnic port p0 --dpdk 0000:3b:00.0 --addr 192.0.2.1/24 --allow-group rdma");
+  command
+      .add_option("NAME", arguments.name,
+                  "What programs give to --port: a name, or a socket file's path")
+      ->required();
+  command.add_option("--allow-user", arguments.users, "Let these users in, besides you and root")
+      ->type_name("USER[,USER]")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option("--allow-group", arguments.groups, "Let these groups' members in")
+      ->type_name("GROUP[,GROUP]")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  return command;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("An RDMA NIC in software: runs verbs programs over plain Ethernet.", "softrnic");
   app.set_version_flag("--version", "softrnic " SOFTRNIC_VERSION);
@@ -106,6 +126,8 @@ int run(int argc, char** argv) {
   stats.add_flag("--json", json, "Print JSON");
   stats.add_flag("--watch", watch, "Again every second, with rates; JSON takes one line each time");
   stats.footer("Example:\n  softrnic stats --watch");
+  PortArguments port_arguments;
+  const CLI::App& port = add_port(app, port_arguments);
   CheckArguments check_arguments;
   const CLI::App& check = add_check(app, check_arguments);
 
@@ -123,6 +145,8 @@ int run(int argc, char** argv) {
     print_exports();
   } else if (devices) {
     print_devices(json);
+  } else if (port) {
+    run_port(port_arguments);
   } else if (stats) {
     print_stats(json, watch);
   } else {

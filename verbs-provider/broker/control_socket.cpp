@@ -17,7 +17,9 @@ using Slots = std::array<int, link::kSlotCount>;
 
 struct Address {
   explicit Address(const std::string& text) {
-    size = socklen_t(offsetof(sockaddr_un, sun_path) + 1 + text.copy(address.sun_path + 1, 64));
+    char* const start = text.starts_with('/') ? address.sun_path : address.sun_path + 1;
+    size = socklen_t(offsetof(sockaddr_un, sun_path) + 1 +
+                     text.copy(start, sizeof address.sun_path - 1));
   }
   const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&address); }
 
@@ -25,13 +27,12 @@ struct Address {
   socklen_t size;
 };
 
-struct GroupMessage {
-  GroupMessage() = default;
-  GroupMessage(const GroupMessage&) = delete;
-  GroupMessage& operator=(const GroupMessage&) = delete;
+struct RightsMessage {
+  RightsMessage(const void* bytes, size_t size) : data{const_cast<void*>(bytes), size} {}
+  RightsMessage(const RightsMessage&) = delete;
+  RightsMessage& operator=(const RightsMessage&) = delete;
 
-  uint8_t version = 1;
-  iovec data{&version, 1};
+  iovec data;
   alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(Slots))> control{};
   msghdr header{nullptr, 0, &data, 1, control.data(), control.size(), 0};
 };
@@ -57,15 +58,21 @@ std::optional<Descriptor> try_listen(const std::string& name) {
   return socket;
 }
 
-std::optional<Descriptor> try_connect(const std::string& name, Duration limit) {
+std::optional<Descriptor> try_connect_to_anyone(const std::string& name) {
   const Address address(name);
   Descriptor socket = open_socket();
   if (connect(socket.get(), address.data(), address.size) != 0) return std::nullopt;
-  if (!peer_is_same_user(socket.get())) {
+  return socket;
+}
+
+std::optional<Descriptor> try_connect(const std::string& name, Duration limit) {
+  std::optional<Descriptor> socket = try_connect_to_anyone(name);
+  if (!socket) return std::nullopt;
+  if (!peer_is_same_user(socket->get())) {
     refuse(EACCES, "another user holds the socket name {}; for RoCE, choose another --udp-port",
            name);
   }
-  block_for_a_while(socket, limit);
+  block_for_a_while(*socket, limit);
   return socket;
 }
 
@@ -78,37 +85,53 @@ void block_for_a_while(const Descriptor& socket, Duration limit) {
   checked(fcntl(socket.get(), F_SETFL, 0), "make a control socket block");
 }
 
-bool peer_is_same_user(int socket) {
-  ucred peer{};
+ucred peer_of(int socket) {
+  ucred peer{-1, uid_t(-1), gid_t(-1)};
   socklen_t size = sizeof peer;
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+  getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
+}
+
+bool peer_is_same_user(int socket) { return peer_of(socket).uid == geteuid(); }
+
+bool send_with_descriptors(int socket, Bytes data, std::span<const int> descriptors) {
+  RightsMessage message(data.data(), data.size());
+  cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);
+  rights->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  std::ranges::copy(descriptors, reinterpret_cast<int*>(CMSG_DATA(rights)));
+  message.header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+  return sendmsg(socket, &message.header, MSG_NOSIGNAL | MSG_DONTWAIT) == ssize_t(data.size());
+}
+
+ssize_t receive_with_descriptors(const Descriptor& socket, MutableBytes data,
+                                 std::vector<Descriptor>& descriptors) {
+  RightsMessage message(data.data(), data.size());
+  const ssize_t received =
+      TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC));
+  if (const cmsghdr* const rights = received > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr) {
+    Slots numbers{};
+    const size_t size = rights->cmsg_len - CMSG_LEN(0);
+    std::memcpy(numbers.data(), CMSG_DATA(rights), size);
+    for (const int fd : std::span(numbers).first(size / sizeof(int))) descriptors.emplace_back(fd);
+  }
+  return received;
 }
 
 bool send_group(int socket) {
   Slots slots{};
   std::iota(slots.begin(), slots.end(), kFirstSlotFd);
-  GroupMessage message;
-  cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);
-  rights->cmsg_len = CMSG_LEN(sizeof slots);
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  std::memcpy(CMSG_DATA(rights), slots.data(), sizeof slots);
-  return sendmsg(socket, &message.header, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+  constexpr uint8_t kVersion = 1;
+  return send_with_descriptors(socket, bytes_of(kVersion), slots);
 }
 
 link::PortGroup receive_group(const Descriptor& socket) {
-  GroupMessage message;
-  const ssize_t received =
-      TEMP_FAILURE_RETRY(recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC));
+  uint8_t version = 0;
+  link::PortGroup group;
+  const ssize_t received = receive_with_descriptors(socket, {&version, 1}, group);
   if (received < 0 && errno == EAGAIN) refuse_silent_broker();
   if (received != 1) return {};
-  link::PortGroup group;
-  if (const cmsghdr* const rights = CMSG_FIRSTHDR(&message.header)) {
-    Slots slots{};
-    const size_t size = rights->cmsg_len - CMSG_LEN(0);
-    std::memcpy(slots.data(), CMSG_DATA(rights), size);
-    for (size_t slot = 0; slot < size / sizeof(int); ++slot) group.emplace_back(slots[slot]);
-  }
   if (group.size() != link::kSlotCount) {
     refuse(EMFILE, "sharing the UDP port takes {} descriptors; raise `ulimit -n`",
            link::kSlotCount);

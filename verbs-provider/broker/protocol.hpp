@@ -1,16 +1,32 @@
-// What a member asks of its broker, and the answer. Both ends are of one build on one host.
+// What a member asks of its broker or its port's owner, and the answer. Both are on one host.
 #pragma once
 
 #include <array>
 #include <type_traits>
 
-#include "rocev2/cm/letter.hpp"
+#include "rocev2/cm/registry.hpp"
+#include "stack/base/error.hpp"
 #include "stack/net/socket_name.hpp"
 
 namespace softrnic::broker {
 
-/// The calls of `roce::cm::Registry`, after a greeting whose ID has the member's prefix.
-enum class Verb : uint8_t { kHello, kClaim, kListen, kRelease, kLeaveWill, kRevokeWill };
+/// The calls of `roce::cm::Registry`, after a greeting whose ID has the member's prefix. The
+/// last two are for a shared port, and name a group in `to`.
+enum class Verb : uint8_t {
+  kHello,
+  kClaim,
+  kListen,
+  kRelease,
+  kLeaveWill,
+  kRevokeWill,
+  kJoin,
+  kLeave
+};
+
+/// On a shared port, TCP's ports are one more port space.
+inline constexpr uint16_t kTcpSpace = 6;
+
+inline uint8_t slot_of(uint32_t id) { return uint8_t(id >> roce::cm::kPrefixShift); }
 
 struct Request {
   Verb verb{};
@@ -30,6 +46,15 @@ struct Answer {
   int error = 0;
   uint16_t port = 0;
   std::array<char, 122> reason{};
+
+  static Answer of(const Error& refusal) {
+    Answer answer{refusal.code()};
+    std::string_view(refusal.what()).copy(answer.reason.data(), answer.reason.size() - 1);
+    return answer;
+  }
+  void check() const {
+    if (error != 0) throw Error(error, {reason.begin(), std::ranges::find(reason, '\0')});
+  }
 };
 
 static_assert(std::is_trivially_copyable_v<Request> && std::is_trivially_copyable_v<Answer>);

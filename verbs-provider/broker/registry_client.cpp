@@ -21,6 +21,17 @@ void RegistryClient::detach() {
   socket_ = -1;
 }
 
+void RegistryClient::attach_for_good(int socket) {
+  const std::lock_guard lock(mutex_);
+  socket_ = socket;
+  for_good_ = true;
+}
+
+void RegistryClient::tell(const Request& request) {
+  const std::lock_guard lock(mutex_);
+  send(request);
+}
+
 uint16_t RegistryClient::claim(uint32_t id, uint16_t space, const net::Binding& binding) {
   return ask({.verb = Verb::kClaim, .id = id, .space = space, .binding = binding});
 }
@@ -33,9 +44,8 @@ void RegistryClient::release(uint32_t id) {
   // A port that was listened on is often bound again at once, by another process.
   const bool listened = standing_.erase({id, Verb::kListen}) != 0;
   Answer answer;
-  if (send({.verb = Verb::kRelease, .wants_answer = listened, .id = id}) && listened) {
-    TEMP_FAILURE_RETRY(recv(socket_, &answer, sizeof answer, MSG_WAITALL));
-  }
+  if (send({.verb = Verb::kRelease, .wants_answer = listened, .id = id}) && listened)
+    receive(answer);
 }
 
 void RegistryClient::leave_will(uint32_t id, const roce::cm::Letter& will) {
@@ -56,8 +66,19 @@ void RegistryClient::revoke_will(uint32_t id) {
 
 // What is lost with a broker is made up for by `attach`.
 bool RegistryClient::send(const Request& request) const {
-  return TEMP_FAILURE_RETRY(::send(socket_, &request, sizeof request, MSG_NOSIGNAL)) ==
-         sizeof request;
+  return is_whole(TEMP_FAILURE_RETRY(::send(socket_, &request, sizeof request, MSG_NOSIGNAL)),
+                  sizeof request);
+}
+
+bool RegistryClient::receive(Answer& answer) const {
+  return is_whole(TEMP_FAILURE_RETRY(recv(socket_, &answer, sizeof answer, MSG_WAITALL)),
+                  sizeof answer);
+}
+
+// After a time-out the two ends are out of step: a late answer would be taken for the next one's.
+bool RegistryClient::is_whole(ssize_t moved, size_t size) const {
+  if (moved != ssize_t(size)) shutdown(socket_, SHUT_RDWR);
+  return moved == ssize_t(size);
 }
 
 uint16_t RegistryClient::ask(Request request) {
@@ -65,13 +86,11 @@ uint16_t RegistryClient::ask(Request request) {
   request.wants_answer = true;
   Answer answer;
   const Time deadline = Clock::now() + kAnswerTimeout;
-  while (!send(request) ||
-         TEMP_FAILURE_RETRY(recv(socket_, &answer, sizeof answer, MSG_WAITALL)) != sizeof answer) {
-    // An answer that came late would be taken for the next one's.
-    shutdown(socket_, SHUT_RDWR);
+  while (!send(request) || !receive(answer)) {
+    if (for_good_) refuse(ENETDOWN, "the port's owner has gone, or does not answer");
     if (attached_.wait_until(lock, deadline) == std::cv_status::timeout) refuse_silent_broker();
   }
-  if (answer.error != 0) throw Error(answer.error, answer.reason.data());
+  answer.check();
   request.wants_answer = false;
   request.binding.name.port = answer.port;
   standing_[{request.id, request.verb}] = request;

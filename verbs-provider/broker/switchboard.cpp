@@ -15,8 +15,6 @@ constexpr Duration kDreqPause = 200ms;
 constexpr Duration kPushBackPause = 1ms;
 constexpr size_t kMaxQueuedAnswers = 4096;
 
-uint8_t slot_of(uint32_t id) { return uint8_t(id >> cm::kPrefixShift); }
-
 }  // namespace
 
 Switchboard::Switchboard(const net::LinkProperties& link, Forward forward)
@@ -27,8 +25,7 @@ Answer Switchboard::serve(Member& member, const Request& request) {
   try {
     execute(member, request, answer);
   } catch (const Error& error) {
-    answer.error = error.code();
-    std::string_view(error.what()).copy(answer.reason.data(), answer.reason.size() - 1);
+    return Answer::of(error);
   }
   return answer;
 }
@@ -51,18 +48,21 @@ void Switchboard::execute(Member& member, const Request& request, Answer& answer
       revoke(member, request.id);
       cm::Letter will{request.from, request.to, request.interface};
       if (cm::parse_message({cm::management_headers({}), request.will}, will.message)) return;
-      by_peer_[{will.to, will.message.remote_id}] = member.slot;
+      by_peer_.emplace(Peer{will.to, will.message.remote_id}, member.slot);
       member.wills[request.id] = will;
       return;
     }
     case Verb::kRevokeWill:
       return revoke(member, request.id);
+    default:
+      refuse(EOPNOTSUPP, "there is no request {}", int(request.verb));
   }
 }
 
 void Switchboard::revoke(Member& member, uint32_t id) {
   if (const auto will = member.wills.extract(id)) {
-    by_peer_.erase({will.mapped().to, will.mapped().message.remote_id});
+    const auto known = by_peer_.find({will.mapped().to, will.mapped().message.remote_id});
+    if (known != by_peer_.end() && known->second == member.slot) by_peer_.erase(known);
   }
 }
 

@@ -1,29 +1,37 @@
 // A poll-mode ethdev port with one queue each way.
 
+#include <net/if.h>
 #include <rte_ethdev.h>
+#include <rte_ip.h>
 #include <rte_mbuf.h>
+#include <rte_tcp.h>
+#include <sys/ioctl.h>
 
 #include <array>
 #include <bit>
 #include <deque>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <utility>
 
+#include "stack/base/descriptor.hpp"
 #include "stack/base/error.hpp"
 #include "stack/link/dpdk/eal.hpp"
+#include "stack/link/dpdk/ethdev.hpp"
 #include "stack/link/dpdk/memif_control.hpp"
-#include "stack/link/dpdk/module.hpp"
+#include "stack/net/frame.hpp"
 
 namespace softrnic::link {
 namespace {
 
-constexpr uint16_t kReceiveBurst = 32;
 /// Short, so that the peer works on one burst while we build the next.
-constexpr uint16_t kSendBurst = 32;
 constexpr size_t kSendBurstBytes = 32 << 10;
-constexpr unsigned kPoolCache = 128;
+constexpr uint16_t kShortestFrame = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN;
 constexpr Duration kRestartInterval = 10ms;
+/// Starting a NIC resets its link, and a program gives up on a port that is not active.
+constexpr Duration kNegotiationTime = 8s;
+constexpr Duration kDrainTime = 100ms;
 
 /// What the port shares with memif's control channel, which outlives it.
 struct Shared {
@@ -39,22 +47,27 @@ class DpdkPort final : public FramePort {
   DpdkPort(const DpdkRequest& request, Counters& counters, Shared& shared)
       : counters_(counters),
         shared_(shared),
-        ring_size_(request.spec.ring_size()),
+        kind_(request.spec.kind),
+        interface_(request.spec.kernel_interface_name()),
         restarts_(request.spec.is_memif_client()) {
     borrow_lcore();
-    if (rte_eth_dev_get_port_by_name(request.spec.name.c_str(), &port_) != 0) {
-      refuse(ENODEV, "no driver took the device{}. {}",
-             request.spec.kind == DpdkPortSpec::Kind::kPci
-                 ? "; bind it with `dpdk-devbind.py --bind=vfio-pci`"
-                 : "; check its name and arguments, and that its librte-net-* is installed",
-             recent_dpdk_messages());
-    }
-    configure(request);
+    port_ = set_up_ethdev(request);
     // A memif client cannot start until its server exists.
-    const int result = rte_eth_dev_start(port_);
+    const int result = rte_eth_dev_start(port_.id);
     started_ = result == 0;
-    if (!restarts_) check(result, "start");
-    rte_eth_allmulticast_enable(port_);  // For neighbour discovery. Virtual ports need no filter.
+    if (!restarts_) check_dpdk(result, "start");
+    // Neighbour discovery needs it. Virtual ports have no filter.
+    if (rte_eth_allmulticast_enable(port_.id) != 0 && kind_ == Kind::kPci) {
+      rte_eth_promiscuous_enable(port_.id);
+    }
+    if (!interface_.empty()) {
+      query_socket_ =
+          Descriptor(checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "open a socket"));
+    }
+    const Time limit = Clock::now() + kNegotiationTime;
+    while (kind_ == Kind::kPci && !has_carrier() && Clock::now() < limit) {
+      std::this_thread::sleep_for(kRestartInterval);
+    }
     shared_.before_handler = [this] { rescue_frames(); };
   }
 
@@ -68,43 +81,72 @@ class DpdkPort final : public FramePort {
 
   net::MacAddress mac() const {
     rte_ether_addr address{};
-    check(rte_eth_macaddr_get(port_, &address), "read the MAC of");
+    check_dpdk(rte_eth_macaddr_get(port_.id, &address), "read the MAC of");
     return std::bit_cast<net::MacAddress>(address);
   }
 
-  size_t capacity() const override { return ring_size_; }
+  size_t capacity() const override { return port_.ring_size; }
 
   std::span<const Bytes> receive(Time now) override {
     const auto lock = enter();
     rte_pktmbuf_free_bulk(lent_.data(), std::exchange(lent_count_, 0));
     if (restarts_ && now >= next_restart_) reconnect(now);
-    for (; !rescued_.empty() && lent_count_ < kReceiveBurst; rescued_.pop_front()) {
+    for (; !rescued_.empty() && lent_count_ < kLongestBurst; rescued_.pop_front()) {
       lent_[lent_count_++] = rescued_.front();
     }
     if (started_ && lent_count_ == 0) {
-      lent_count_ = rte_eth_rx_burst(port_, 0, lent_.data(), kReceiveBurst);
+      lent_count_ = rte_eth_rx_burst(port_.id, 0, lent_.data(), port_.receive_burst);
     }
     for (size_t index = 0; index < lent_count_; ++index) {
-      frames_[index] = {rte_pktmbuf_mtod(lent_[index], const uint8_t*), lent_[index]->data_len};
+      rte_mbuf* const frame = lent_[index];
+      // A NIC may use less of a buffer than there is. A frame that does not fit stays truncated.
+      rte_pktmbuf_linearize(frame);
+      frames_[index] = {rte_pktmbuf_mtod(frame, const uint8_t*), frame->data_len};
     }
     return std::span(frames_).first(lent_count_);
   }
 
+  bool has_verified(size_t index) const override {
+    const uint64_t verdict = lent_[index]->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;
+    return verdict == RTE_MBUF_F_RX_L4_CKSUM_GOOD || verdict == RTE_MBUF_F_RX_L4_CKSUM_NONE;
+  }
+
   MutableBytes reserve(size_t size) override {
-    if ((queued_ == kSendBurst || queued_bytes_ >= kSendBurstBytes) && !flush()) return {};
+    if ((queued_ == port_.send_burst || queued_bytes_ >= kSendBurstBytes) && !flush()) return {};
     if (queued_ == allocated_ && !allocate()) return {};
     rte_mbuf* const frame = outgoing_[queued_];
     frame->pkt_len = frame->data_len = uint16_t(size);
+    frame->ol_flags = 0;
     return {rte_pktmbuf_mtod(frame, uint8_t*), size};
   }
 
-  void commit() override { queued_bytes_ += outgoing_[queued_++]->pkt_len; }
+  bool offload_checksum(size_t ethernet_size, size_t ip_size) override {
+    if (!port_.fills_tcp_checksums) return false;
+    rte_mbuf* const frame = outgoing_[queued_];
+    const bool v4 = ip_size == net::kIpv4HeaderSize;
+    frame->ol_flags = RTE_MBUF_F_TX_TCP_CKSUM | (v4 ? RTE_MBUF_F_TX_IPV4 : RTE_MBUF_F_TX_IPV6);
+    frame->tx_offload = rte_mbuf_tx_offload(ethernet_size, ip_size, 0, 0, 0, 0, 0);
+    return true;
+  }
+
+  void commit() override {
+    rte_mbuf* const frame = outgoing_[queued_];
+    if (frame->ol_flags != 0 && !prepare_checksum(frame)) return counters_.drop(Drop::kSendFailed);
+    // Not every NIC pads.
+    if (frame->data_len < kShortestFrame && drives_nic()) {
+      std::fill_n(rte_pktmbuf_mtod_offset(frame, uint8_t*, frame->data_len),
+                  kShortestFrame - frame->data_len, uint8_t{0});
+      frame->pkt_len = frame->data_len = kShortestFrame;
+    }
+    queued_bytes_ += frame->pkt_len;
+    ++queued_;
+  }
 
   bool flush() override {
     if (queued_ == 0) return true;
     const auto lock = enter();
-    uint16_t gone = started_ ? rte_eth_tx_burst(port_, 0, outgoing_.data(), queued_) : 0;
-    if (gone < queued_ && !link_is_up()) {
+    uint16_t gone = started_ && up_ ? rte_eth_tx_burst(port_.id, 0, outgoing_.data(), queued_) : 0;
+    if (gone < queued_ && !(kind_ == Kind::kMemif ? has_carrier() : started_ && up_)) {
       counters_.drop(Drop::kLinkDown, queued_ - gone);
       rte_pktmbuf_free_bulk(outgoing_.data() + gone, queued_ - gone);
       gone = queued_;
@@ -116,84 +158,109 @@ class DpdkPort final : public FramePort {
     return queued_ == 0;
   }
 
+  // A memif port is up before its peer has come, or perftest would not wait for one.
+  bool is_up() override {
+    const auto lock = enter();
+    if (kind_ != Kind::kMemif && started_) up_ = has_carrier();
+    return up_;
+  }
+
+  // Otherwise a NIC would go on writing to memory, and an XDP program stay on its interface.
+  void close() override {
+    const auto lock = enter();
+    if (!drives_nic() || !std::exchange(started_, false)) return;
+    await_last_frames();
+    rte_eth_dev_stop(port_.id);
+    rte_eth_dev_close(port_.id);
+    port_.fills_tcp_checksums = false;
+  }
+
  private:
+  using Kind = DpdkPortSpec::Kind;
+
   [[nodiscard]] std::unique_lock<std::mutex> enter() {
     borrow_lcore();
     return std::unique_lock(shared_.mutex);
   }
 
-  static void check(int result, const char* action) {
-    if (result == 0) return;
-    refuse(ENODEV, "cannot {} the port: {}. {}", action, describe_errno(std::abs(result)),
-           recent_dpdk_messages());
-  }
-
-  void configure(const DpdkRequest& request) {
-    rte_eth_conf configuration{};
-    // The virtual drivers refuse a jumbo MTU here, and carry such frames all the same.
-    if (request.spec.kind == DpdkPortSpec::Kind::kPci) configuration.rxmode.mtu = request.mtu;
-    check(rte_eth_dev_configure(port_, 1, 1, &configuration), "configure");
-    uint16_t send_ring_size = ring_size_;
-    check(rte_eth_dev_adjust_nb_rx_tx_desc(port_, &ring_size_, &send_ring_size), "size");
-
-    // Only a real NIC keeps buffers in its rings.
-    const unsigned in_rings = request.spec.kind == DpdkPortSpec::Kind::kPci
-                                  ? unsigned{ring_size_} + send_ring_size
-                                  : std::min<unsigned>(ring_size_, 1024);
-    const auto room = uint16_t(RTE_PKTMBUF_HEADROOM + request.spec.buffer_size(request.mtu));
-    const int node = rte_eth_dev_socket_id(port_);
-    pool_ =
-        rte_pktmbuf_pool_create("softrnic", in_rings + 4 * kPoolCache, kPoolCache, 0, room, node);
-    if (pool_ == nullptr) check(rte_errno, "allocate buffers for");
-    check(rte_eth_rx_queue_setup(port_, 0, ring_size_, unsigned(node), nullptr, pool_), "set up");
-    check(rte_eth_tx_queue_setup(port_, 0, send_ring_size, unsigned(node), nullptr), "set up");
-  }
+  bool drives_nic() const { return kind_ == Kind::kPci || kind_ == Kind::kAfXdp; }
 
   bool allocate() {
     const auto lock = enter();
-    const auto wanted = uint16_t(std::min(kSendBurst - allocated_, 8));
-    if (rte_pktmbuf_alloc_bulk(pool_, outgoing_.data() + allocated_, wanted) != 0) return false;
+    const auto wanted = uint16_t(std::min(kLongestBurst - allocated_, 8));
+    if (rte_pktmbuf_alloc_bulk(port_.pool, outgoing_.data() + allocated_, wanted) != 0)
+      return false;
     allocated_ += wanted;
     return true;
   }
 
-  bool link_is_up() const {
+  /// The NIC adds the segment to the sum of the pseudo-header.
+  bool prepare_checksum(rte_mbuf* frame) const {
+    uint8_t* const ip = rte_pktmbuf_mtod_offset(frame, uint8_t*, frame->l2_len);
+    auto* const tcp = reinterpret_cast<rte_tcp_hdr*>(ip + frame->l3_len);
+    tcp->cksum = (frame->ol_flags & RTE_MBUF_F_TX_IPV4) != 0
+                     ? rte_ipv4_phdr_cksum(reinterpret_cast<rte_ipv4_hdr*>(ip), frame->ol_flags)
+                     : rte_ipv6_phdr_cksum(reinterpret_cast<rte_ipv6_hdr*>(ip), frame->ol_flags);
+    return rte_eth_tx_prepare(port_.id, 0, &frame, 1) == 1;
+  }
+
+  /// The drivers for a kernel interface do not follow its state.
+  bool has_carrier() const {
+    if (!interface_.empty()) {
+      ifreq request{};
+      interface_.copy(request.ifr_name, IFNAMSIZ - 1);
+      return ioctl(query_socket_.get(), SIOCGIFFLAGS, &request) == 0 &&
+             (request.ifr_flags & IFF_RUNNING) != 0;
+    }
     rte_eth_link link{};
-    return started_ && rte_eth_link_get_nowait(port_, &link) == 0 && link.link_status != 0;
+    return started_ && rte_eth_link_get_nowait(port_.id, &link) == 0 && link.link_status != 0;
+  }
+
+  /// Not every driver tells what is left in its ring, but all count what has gone.
+  void await_last_frames() const {
+    const Time limit = Clock::now() + kDrainTime;
+    rte_eth_stats stats{};
+    for (uint64_t sent = UINT64_MAX; rte_eth_stats_get(port_.id, &stats) == 0 &&
+                                     std::exchange(sent, stats.opackets) != stats.opackets &&
+                                     Clock::now() < limit;) {
+      std::this_thread::sleep_for(2ms);
+    }
   }
 
   void reconnect(Time now) {
     next_restart_ = now + kRestartInterval;
     if (memif::has_control_socket()) return;
-    if (started_) rte_eth_dev_stop(port_);
-    started_ = rte_eth_dev_start(port_) == 0;
+    if (started_) rte_eth_dev_stop(port_.id);
+    started_ = rte_eth_dev_start(port_.id) == 0;
   }
 
   /// A peer that has just exited may have left its last ACK in the ring.
   void rescue_frames() {
     rte_mbuf* frame = nullptr;
-    while (started_ && rescued_.size() < std::min<size_t>(ring_size_, 1024) &&
-           rte_eth_rx_burst(port_, 0, &frame, 1) == 1) {
+    while (started_ && rescued_.size() < std::min<size_t>(port_.ring_size, 1024) &&
+           rte_eth_rx_burst(port_.id, 0, &frame, 1) == 1) {
       rescued_.push_back(frame);
     }
   }
 
   Counters& counters_;
   Shared& shared_;
-  uint16_t port_ = 0;
-  uint16_t ring_size_;
-  rte_mempool* pool_ = nullptr;
+  Kind kind_;
+  std::string interface_;
+  Descriptor query_socket_;
+  Ethdev port_;
   bool restarts_;
   bool started_ = false;
+  bool up_ = true;
   Time next_restart_;
 
-  std::array<rte_mbuf*, kReceiveBurst> lent_{};
-  std::array<Bytes, kReceiveBurst> frames_;
+  std::array<rte_mbuf*, kLongestBurst> lent_{};
+  std::array<Bytes, kLongestBurst> frames_;
   uint16_t lent_count_ = 0;
   std::deque<rte_mbuf*> rescued_;
 
   /// The committed frames, then empty buffers.
-  std::array<rte_mbuf*, kSendBurst> outgoing_{};
+  std::array<rte_mbuf*, kLongestBurst> outgoing_{};
   uint16_t queued_ = 0;
   uint16_t allocated_ = 0;
   size_t queued_bytes_ = 0;
@@ -217,10 +284,11 @@ FramePort* open_port(const DpdkRequest& request, Counters& counters, net::MacAdd
       handler();
     });
   }
-  std::vector<std::string> arguments = spec.eal_arguments();
-  std::ranges::copy(request.extra_eal_arguments, std::back_inserter(arguments));
-  start_eal(std::move(arguments));
-  auto port = std::make_unique<DpdkPort>(request, counters, *shared);
+  std::unique_ptr<DpdkPort> port;
+  closing_on_exec([&] {
+    start_eal(spec.eal_arguments(request.extra_eal_arguments));
+    port = std::make_unique<DpdkPort>(request, counters, *shared);
+  });
   starting.unlock();
 
   if (socket_file) memif::own_socket(*socket_file);

@@ -75,19 +75,23 @@ void start_eal(std::vector<std::string> arguments) {
   argv->push_back(nullptr);
 
   // EAL pins the thread that starts it, and its threads inherit that thread's signal mask.
-  const std::set<int> before = open_descriptors();
   int error = 0;
   start_thread("softrnic-eal", [&] {
     if (rte_eal_init(int(arguments.size()), argv->data()) < 0) error = rte_errno;
   }).join();
-  for (const int fd : open_descriptors()) {
-    if (!before.contains(fd)) fcntl(fd, F_SETFD, FD_CLOEXEC);
-  }
 
   if (error == EALREADY) {
     refuse(EBUSY, "DPDK starts once in a process, and it has been started here or before a fork");
   }
   if (error != 0) refuse(ENODEV, "DPDK did not start: {}", recent_dpdk_messages());
+}
+
+void closing_on_exec(const std::function<void()>& action) {
+  const std::set<int> before = open_descriptors();
+  action();
+  for (const int fd : open_descriptors()) {
+    if (!before.contains(fd)) fcntl(fd, F_SETFD, FD_CLOEXEC);
+  }
 }
 
 std::string recent_dpdk_messages() {

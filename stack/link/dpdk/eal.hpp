@@ -1,13 +1,17 @@
 // Starts DPDK's EAL inside a program that does not know of it.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
 namespace softrnic::link {
 
-/// Leaves the caller's affinity, signals, standard output and `exec` as they were. Throws.
+/// Leaves the caller's affinity, signals and standard output as they were. Throws.
 void start_eal(std::vector<std::string> arguments);
+
+/// Marks the descriptors that `action` opens close-on-exec, which DPDK and its drivers do not.
+void closing_on_exec(const std::function<void()>& action);
 
 /// The latest messages that DPDK has logged, to explain a failure.
 std::string recent_dpdk_messages();

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <linux/capability.h>
 #include <netinet/ether.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -12,6 +11,7 @@
 
 #include "stack/base/error.hpp"
 #include "stack/base/text.hpp"
+#include "stack/link/dpdk/pci_device.hpp"
 #include "stack/link/sockets/interfaces.hpp"
 #include "stack/net/frame.hpp"
 
@@ -64,7 +64,7 @@ void check_memif(const DpdkPortSpec& spec, uint32_t mtu) {
   }
 }
 
-void check_af_packet(const DpdkPortSpec& spec, uint32_t mtu) {
+void check_interface(const DpdkPortSpec& spec, uint32_t mtu) {
   const std::string name = argument(spec, "iface");
   const auto interface = kernel_interface(spec);
   if (!interface)
@@ -74,21 +74,49 @@ void check_af_packet(const DpdkPortSpec& spec, uint32_t mtu) {
     refuse(EINVAL, "{0} has MTU {1}; give --mtu {1}, or run `ip link set {0} mtu {2}`", name,
            interface->mtu, mtu);
   }
+}
+
+void check_af_packet(const DpdkPortSpec& spec, uint32_t mtu) {
+  check_interface(spec, mtu);
   number(spec, "framesz", frame_size(mtu) + kAfPacketOverhead, 1 << 15);
   number(spec, "framecnt", 1, 1 << 15);
   // Starting a port sets the interface's flags, even to what they are.
-  constexpr uint32_t kNeeded = 1U << CAP_NET_RAW | 1U << CAP_NET_ADMIN;
-  __user_cap_header_struct self{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> held{};
-  if (syscall(SYS_capget, &self, held.data()) == 0 && (held[0].effective & kNeeded) != kNeeded) {
+  if (!has_capability(CAP_NET_RAW) || !has_capability(CAP_NET_ADMIN)) {
     refuse(EPERM,
            "af_packet needs CAP_NET_RAW and CAP_NET_ADMIN; run as root, or in a network namespace "
            "of your own");
   }
 }
 
+void check_af_xdp(const DpdkPortSpec& spec, uint32_t mtu) {
+  check_interface(spec, mtu);
+  if (argument(spec, "busy_budget") == "0") {
+    refuse(EINVAL, "with busy_budget=0 the driver sleeps for a second at a time; leave it out");
+  }
+  if (!has_capability(CAP_NET_RAW) || !has_capability(CAP_NET_ADMIN) ||
+      !has_capability(CAP_SYS_ADMIN)) {
+    refuse(EPERM, "af_xdp needs root; let root own the port with `softrnic port`");
+  }
+}
+
+std::vector<std::string> af_xdp_doubts(const DpdkPortSpec& spec) {
+  const std::string name = spec.kernel_interface_name();
+  if (spec.arguments.contains("start_queue") ||
+      !fs::exists(fs::path("/sys/class/net") / name / "queues/rx-1")) {
+    return {};
+  }
+  return {
+      fmt::format("{0} has several queues, and only the first is read; as root, run `ethtool -L "
+                  "{0} combined 1`",
+                  name)};
+}
+
+bool forgoes_hugepages(const std::vector<std::string>& eal_arguments) {
+  return std::ranges::count(eal_arguments, "--no-huge") != 0;
+}
+
 void check_pci(const DpdkPortSpec& spec) {
-  if (!fs::exists(fs::path("/sys/bus/pci/devices") / spec.name)) {
+  if (!PciDevice(spec.name).exists()) {
     refuse(ENODEV,
            "there is no PCI device {}; give an address from `lspci -D`, or a virtual device such "
            "as net_memif0,role=server,socket=PATH",
@@ -107,6 +135,8 @@ DpdkPortSpec DpdkPortSpec::parse(const std::string& text) {
     spec.kind = Kind::kMemif;
   } else if (spec.name.starts_with("net_af_packet")) {
     spec.kind = Kind::kAfPacket;
+  } else if (spec.name.starts_with("net_af_xdp")) {
+    spec.kind = Kind::kAfXdp;
   } else if (spec.name.starts_with("net_")) {
     spec.kind = Kind::kOtherVirtual;
   } else if (std::ranges::count(spec.name, ':') == 1) {
@@ -131,6 +161,10 @@ std::optional<std::string> DpdkPortSpec::memif_socket_file() const {
   return argument(*this, "socket");
 }
 
+std::string DpdkPortSpec::kernel_interface_name() const {
+  return kind == Kind::kAfPacket || kind == Kind::kAfXdp ? argument(*this, "iface") : "";
+}
+
 void DpdkPortSpec::complete(uint32_t mtu, const net::IpAddress& own_address) {
   const auto fill = [this](const char* key, const auto& value) {
     arguments.try_emplace(key, fmt::to_string(value));
@@ -151,18 +185,36 @@ void DpdkPortSpec::complete(uint32_t mtu, const net::IpAddress& own_address) {
     const uint32_t frame = std::bit_ceil(frame_size(mtu) + kAfPacketOverhead);
     fill("framesz", frame);
     fill("blocksz", std::max<int64_t>(frame, sysconf(_SC_PAGESIZE)));
-    fill("framecnt", kDefaultRingSize);
+    // The driver locks both rings in memory. Some of the allowance is left to the program.
+    const uint64_t lockable = Privileges::of_this_process().lockable_bytes / 3 / frame;
+    fill("framecnt", std::bit_floor(std::clamp<uint64_t>(lockable, 2, kDefaultRingSize)));
   }
 }
 
 void DpdkPortSpec::check(uint32_t mtu) const {
   if (kind == Kind::kMemif) check_memif(*this, mtu);
   if (kind == Kind::kAfPacket) check_af_packet(*this, mtu);
+  if (kind == Kind::kAfXdp) check_af_xdp(*this, mtu);
   if (kind == Kind::kPci) check_pci(*this);
 }
 
+std::vector<std::string> DpdkPortSpec::doubts(uint32_t mtu,
+                                              const std::vector<std::string>& extra_eal_arguments,
+                                              std::optional<unsigned> poll_core) const {
+  if (kind == Kind::kAfXdp) return af_xdp_doubts(*this);
+  if (kind != Kind::kPci) return {};
+  // The buffers of both rings and of the caches, and room for DPDK's own structures.
+  const uint64_t memory = uint64_t{3} * ring_size() * buffer_size(mtu) + (24 << 20);
+  const PciDevice device(name);
+  auto found = device.problems(forgoes_hugepages(extra_eal_arguments) ? 0 : memory,
+                               Privileges::of_this_process());
+  if (const auto far = poll_core ? device.core_problem(*poll_core) : std::nullopt)
+    found.push_back(*far);
+  return found;
+}
+
 std::optional<net::MacAddress> DpdkPortSpec::mac() const {
-  if (kind == Kind::kAfPacket) {
+  if (!kernel_interface_name().empty()) {
     const auto interface = kernel_interface(*this);
     return interface ? std::optional(interface->mac) : std::nullopt;
   }
@@ -179,15 +231,22 @@ uint16_t DpdkPortSpec::ring_size() const {
 
 uint32_t DpdkPortSpec::buffer_size(uint32_t mtu) const {
   if (kind == Kind::kAfPacket) return number(*this, "framesz", 1, 1 << 15);
-  // Some NICs take buffer sizes in whole kilobytes only.
-  return (frame_size(std::max(mtu, default_mtu())) + 1023) / 1024 * 1024;
+  // Some NICs take buffer sizes in whole kilobytes only, and put a CRC or a header in them.
+  const uint32_t extra = kind == Kind::kMemif ? 0 : 64;
+  return (frame_size(std::max(mtu, default_mtu())) + extra + 1023) / 1024 * 1024;
 }
 
-std::vector<std::string> DpdkPortSpec::eal_arguments() const {
+std::vector<std::string> DpdkPortSpec::eal_arguments(const std::vector<std::string>& extra) const {
   std::string device = name;
   for (const auto& [key, value] : arguments) device += fmt::format(",{}={}", key, value);
-  if (kind == Kind::kPci) return {"--in-memory", "--no-telemetry", "-a", device};
-  return {"--no-huge", "--no-shconf", "--no-telemetry", "--no-pci", "--vdev", device};
+  std::vector<std::string> all{"--no-telemetry", "--no-huge", "--no-shconf",
+                               "--no-pci",       "--vdev",    device};
+  if (kind == Kind::kPci) {
+    all = {"--no-telemetry", forgoes_hugepages(extra) ? "--no-shconf" : "--in-memory", "-a",
+           device};
+  }
+  all.insert(all.end(), extra.begin(), extra.end());
+  return all;
 }
 
 }  // namespace softrnic::link

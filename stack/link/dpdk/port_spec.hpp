@@ -11,7 +11,7 @@
 namespace softrnic::link {
 
 struct DpdkPortSpec {
-  enum class Kind : uint8_t { kMemif, kAfPacket, kOtherVirtual, kPci };
+  enum class Kind : uint8_t { kMemif, kAfPacket, kAfXdp, kOtherVirtual, kPci };
 
   Kind kind = Kind::kPci;
   std::string name;
@@ -24,11 +24,16 @@ struct DpdkPortSpec {
   bool is_memif_client() const;
   /// The file that a memif server creates, unless the user asked for an abstract socket.
   std::optional<std::string> memif_socket_file() const;
+  /// Empty unless the port lies on an interface that the kernel keeps.
+  std::string kernel_interface_name() const;
 
   /// Adds the arguments without which the driver would corrupt, truncate or expose frames.
   void complete(uint32_t mtu, const net::IpAddress& own_address);
   /// Throws, saying what is missing and how to get it, if the port is sure not to start.
   void check(uint32_t mtu) const;
+  /// What is likely to keep it from starting or from working well, each with the way out.
+  std::vector<std::string> doubts(uint32_t mtu, const std::vector<std::string>& extra_eal_arguments,
+                                  std::optional<unsigned> poll_core) const;
 
   // These need a completed spec.
 
@@ -37,7 +42,7 @@ struct DpdkPortSpec {
   uint16_t ring_size() const;
   /// The room that the driver needs in each packet buffer.
   uint32_t buffer_size(uint32_t mtu) const;
-  std::vector<std::string> eal_arguments() const;
+  std::vector<std::string> eal_arguments(const std::vector<std::string>& extra) const;
 };
 
 }  // namespace softrnic::link

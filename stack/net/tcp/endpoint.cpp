@@ -11,11 +11,12 @@ namespace softrnic::net::tcp {
 
 using enum Connection::State;
 
-Endpoint::Endpoint(IpLayer& ip, const Settings& settings, Counters& counters, RandomSource random)
+Endpoint::Endpoint(IpLayer& ip, const Settings& settings, Counters& counters, RandomSource random,
+                   PortAuthority* authority)
     : ip_(ip),
       context_(ip, settings, counters),
       secret_{random(), random(), random(), random()},
-      ports_(std::move(random)) {}
+      ports_(std::move(random), authority) {}
 
 std::unique_ptr<Stream> Endpoint::bind(const Binding& binding) {
   const IpAddress& address = binding.name.address;

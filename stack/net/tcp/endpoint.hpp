@@ -25,7 +25,7 @@ class Endpoint final : public StreamNetwork {
   static constexpr Duration kStallPause = 20us;
 
   Endpoint(IpLayer& ip, const Settings& settings, Counters& counters,
-           RandomSource random = secure_random);
+           RandomSource random = secure_random, PortAuthority* authority = nullptr);
 
   std::unique_ptr<Stream> bind(const Binding& binding) override;
 

@@ -9,7 +9,9 @@ namespace softrnic::net::tcp {
 
 /// Parses and verifies what IP has received, and copies the ports into its flow.
 inline std::optional<Drop> accept_segment(Datagram& datagram, Segment& segment) {
-  if (!checksum_is_right(datagram.flow, datagram.payload)) return Drop::kBadChecksum;
+  if (!datagram.is_verified && !checksum_is_right(datagram.flow, datagram.payload)) {
+    return Drop::kBadChecksum;
+  }
   if (const auto drop = parse_segment(datagram.payload, segment)) return drop;
   datagram.flow.source_port = segment.header.source_port;
   datagram.flow.destination_port = segment.header.destination_port;
@@ -35,7 +37,11 @@ class Output {
 inline bool Output::send(const Flow& flow, const Header& header, Bytes payload, Time now) {
   Writer out(ip_.reserve(flow, Protocol::kTcp, header.size() + payload.size(), now));
   if (out.rest().empty()) return false;
-  write_segment(out, flow, header, payload);
+  if (ip_.offload_checksum()) {
+    write_unsummed_segment(out, header, payload);
+  } else {
+    write_segment(out, flow, header, payload);
+  }
   ip_.commit();
   return true;
 }

@@ -4,18 +4,31 @@
 
 namespace softrnic::net::tcp {
 
-PortTable::Claim::Claim(PortTable& table, const Binding& binding)
-    : table_(table), binding_(binding), position_(table.claims_.emplace(binding.name.port, this)) {}
+PortTable::Claim::Claim(PortTable& table, const Binding& binding, uint32_t id)
+    : table_(table),
+      binding_(binding),
+      id_(id),
+      position_(table.claims_.emplace(binding.name.port, this)) {}
+
+PortTable::Claim::~Claim() {
+  table_.claims_.erase(position_);
+  if (table_.authority_ != nullptr) table_.authority_->release(id_);
+}
 
 void PortTable::Claim::listen(Listener& listener) {
   table_.check_free(binding_, this);
+  if (table_.authority_ != nullptr) table_.authority_->listen(id_);
   listener_ = &listener;
 }
 
-std::unique_ptr<PortTable::Claim> PortTable::claim(Binding binding) {
-  if (binding.name.port == 0) binding.name.port = free_port();
-  check_free(binding, nullptr);
-  return std::make_unique<Claim>(*this, binding);
+std::unique_ptr<PortTable::Claim> PortTable::claim(Binding binding, uint32_t id) {
+  if (authority_ != nullptr) {
+    binding.name.port = authority_->claim(id, binding);
+  } else {
+    if (binding.name.port == 0) binding.name.port = free_port();
+    check_free(binding, nullptr);
+  }
+  return std::make_unique<Claim>(*this, binding, id);
 }
 
 Listener* PortTable::listener_at(const IpAddress& address, uint16_t port) const {
@@ -24,6 +37,14 @@ Listener* PortTable::listener_at(const IpAddress& address, uint16_t port) const 
     if (claim.listener_ != nullptr && claim.binding_.covers(address)) return claim.listener_;
   }
   return nullptr;
+}
+
+std::vector<uint32_t> PortTable::ids_at(const IpAddress& address, uint16_t port) const {
+  std::vector<uint32_t> ids;
+  for (auto [next, end] = claims_.equal_range(port); next != end; ++next) {
+    if (next->second->binding_.covers(address)) ids.push_back(next->second->id_);
+  }
+  return ids;
 }
 
 void PortTable::check_free(const Binding& binding, const Claim* self) const {

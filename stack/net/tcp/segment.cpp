@@ -113,18 +113,22 @@ bool checksum_is_right(const Flow& flow, Bytes bytes) {
   return transport_checksum(flow, Protocol::kTcp, bytes) == 0;
 }
 
-void write_segment(Writer& out, const Flow& flow, const Header& header, Bytes payload) {
-  const MutableBytes head = out.rest().first(header.size());
+void write_unsummed_segment(Writer& out, const Header& header, Bytes payload) {
   out.u16(header.source_port);
   out.u16(header.destination_port);
   out.u32(header.sequence.value());
   out.u32(header.acknowledgment.value());
-  out.u8(uint8_t(head.size() / kWord << 4));
+  out.u8(uint8_t(header.size() / kWord << 4));
   out.u8(header.flags);
   out.u16(header.window);
   out.u32(0);
   write_options(out, header);
   out.bytes(payload);
+}
+
+void write_segment(Writer& out, const Flow& flow, const Header& header, Bytes payload) {
+  const MutableBytes head = out.rest().first(header.size());
+  write_unsummed_segment(out, header, payload);
   Writer(head.subspan(kChecksumOffset))
       .u16(transport_checksum(flow, Protocol::kTcp, head, payload));
 }

@@ -103,5 +103,7 @@ bool checksum_is_right(const Flow& flow, Bytes bytes);
 
 /// Writes the header, with the checksum for the addresses in `flow`, and then the payload.
 void write_segment(Writer& out, const Flow& flow, const Header& header, Bytes payload = {});
+/// With a checksum of zero, for the NIC to fill in.
+void write_unsummed_segment(Writer& out, const Header& header, Bytes payload);
 
 }  // namespace softrnic::net::tcp

@@ -1,0 +1,29 @@
+// Sets up an ethdev port with one queue each way, within what its driver can do.
+#pragma once
+
+#include <rte_mempool.h>
+
+#include "stack/link/dpdk/module.hpp"
+
+namespace softrnic::link {
+
+/// The longest burst in either direction.
+inline constexpr uint16_t kLongestBurst = 32;
+
+struct Ethdev {
+  uint16_t id = 0;
+  rte_mempool* pool = nullptr;
+  /// The frames that it can queue on receive.
+  uint16_t ring_size = 0;
+  uint16_t receive_burst = kLongestBurst;
+  uint16_t send_burst = kLongestBurst;
+  bool fills_tcp_checksums = false;
+};
+
+/// The port is ready to be started. Throws.
+Ethdev set_up_ethdev(const DpdkRequest& request);
+
+/// Throws, with DPDK's own words, unless `result` is 0.
+void check_dpdk(int result, const char* action);
+
+}  // namespace softrnic::link

@@ -1,0 +1,210 @@
+#include "tools/softrnic/port.hpp"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include <utility>
+// Boost 1.74's Asio uses std::exchange without including <utility>.
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include "stack/base/text.hpp"
+#include "stack/progress/worker.hpp"
+#include "tools/softrnic/launch.hpp"
+#include "verbs-provider/broker/control_socket.hpp"
+#include "verbs-provider/broker/relay.hpp"
+#include "verbs-provider/stats.hpp"
+#include "verbs-provider/wire.hpp"
+
+namespace softrnic::cli {
+namespace {
+
+class GuestList {
+ public:
+  explicit GuestList(const PortArguments& arguments) {
+    for (const std::string& user : arguments.users)
+      users_.insert(broker::find_user(boost::trim_copy(user)));
+    for (const std::string& group : arguments.groups)
+      groups_.insert(broker::find_group(boost::trim_copy(group)));
+  }
+
+  bool admits(int socket) const {
+    const ucred peer = broker::peer_of(socket);
+    if (users_.contains(peer.uid) || groups_.contains(peer.gid)) return true;
+    std::vector<gid_t> others(groups_.empty() ? 0 : NGROUPS_MAX);
+    auto size = socklen_t(others.size() * sizeof(gid_t));
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, others.data(), &size) != 0) return false;
+    others.resize(size / sizeof(gid_t));
+    return std::ranges::any_of(others, [this](gid_t group) { return groups_.contains(group); });
+  }
+
+ private:
+  std::set<uid_t> users_{0, geteuid()};
+  std::set<gid_t> groups_;
+};
+
+/// The control channel runs on the main thread, and the packets on the worker's.
+class PortOwner {
+ public:
+  PortOwner(const provider::Settings& settings, Descriptor listener, GuestList guests)
+      : guests_(std::move(guests)),
+        listener_(context_, Local(),
+                  checked(fcntl(listener.get(), F_DUPFD_CLOEXEC, 0), "copy a socket")),
+        wire_(settings, library_directory(), counters_),
+        relay_(std::make_from_tuple<broker::Relay>(
+            std::tuple_cat(wire_.open_frames(true), std::tie(counters_)))) {
+    const std::lock_guard lock(worker_.mutex());
+    worker_.start(relay_, settings.poll_core);
+  }
+
+  void run() {
+    signals_.async_wait([this](Failure /*error*/, int /*signal*/) { context_.stop(); });
+    accept();
+    context_.run();
+    worker_.stop();
+    const std::lock_guard lock(worker_.mutex());
+    wire_.finish();
+  }
+
+  provider::Snapshot snapshot() {
+    const std::lock_guard lock(worker_.mutex());
+    provider::Snapshot taken{.transport = "any", .link = "dpdk", .counters = counters_};
+    wire_.count_captured(taken.counters);
+    return taken;
+  }
+
+ private:
+  using Local = boost::asio::local::stream_protocol;
+  using Failure = boost::system::error_code;
+
+  /// A caller that only wanted the description hangs up. One that lingers is hung up on.
+  static constexpr Duration kHelloPatience = 5s;
+  static constexpr size_t kMostCallersPerUser = 512;
+  static constexpr Duration kAcceptPause = 100ms;
+
+  struct Caller {
+    Local::socket socket;
+    boost::asio::steady_timer patience;
+    ucred peer;
+    broker::Request request;
+    broker::Relay::Member* member = nullptr;
+  };
+
+  void accept() {
+    listener_.async_accept([this](Failure error, Local::socket socket) {
+      if (!error) greet(std::move(socket));
+      pause_.expires_after(error ? kAcceptPause : Duration());
+      pause_.async_wait([this](Failure /*error*/) { accept(); });
+    });
+  }
+
+  void greet(Local::socket socket) {
+    const int fd = socket.native_handle();
+    const ucred peer = broker::peer_of(fd);
+    if (!guests_.admits(fd)) {
+      log(LogLevel::kWarn, "turned away process {} of user {}; see --allow-user", peer.pid,
+          peer.uid);
+      return reply(fd, broker::PortDescription());
+    }
+    if (callers_[peer.uid] == kMostCallersPerUser) return;
+    ++callers_[peer.uid];
+    const auto caller = std::make_shared<Caller>(
+        Caller{std::move(socket), boost::asio::steady_timer(context_, kHelloPatience), peer});
+    caller->patience.async_wait([caller](Failure cancelled) {
+      if (!cancelled && caller->member == nullptr) caller->socket.close(cancelled);
+    });
+    std::unique_lock lock(worker_.mutex());
+    const broker::PortDescription description = relay_.describe();
+    lock.unlock();
+    reply(fd, description);
+    serve(caller);
+  }
+
+  /// A member waits for each answer, so there is room for it. One that does not is dropped.
+  template <typename Message>
+  static void reply(int socket, const Message& message) {
+    if (!broker::send_with_descriptors(socket, bytes_of(message), {})) shutdown(socket, SHUT_RDWR);
+  }
+
+  void serve(const std::shared_ptr<Caller>& caller) {
+    const std::function<void(Failure, size_t)> on_request = [this, caller](Failure error,
+                                                                           size_t /*size*/) {
+      const std::lock_guard lock(worker_.mutex());
+      if (error || (caller->member == nullptr && !welcome(*caller))) return dismiss(*caller);
+      if (caller->request.verb != broker::Verb::kHello) {
+        const broker::Answer answer = relay_.serve(*caller->member, caller->request);
+        if (caller->request.wants_answer) reply(caller->socket.native_handle(), answer);
+      }
+      serve(caller);
+    };
+    boost::asio::async_read(
+        caller->socket, boost::asio::buffer(&caller->request, sizeof(broker::Request)), on_request);
+  }
+
+  bool welcome(Caller& caller) try {
+    if (caller.request.verb != broker::Verb::kHello) return false;
+    Descriptor rings;
+    caller.member = &relay_.admit(rings);
+    log(LogLevel::kInfo, "process {} has slot {}", caller.peer.pid, caller.member->cm.slot);
+    return broker::send_welcome(caller.socket.native_handle(), {.port = caller.member->cm.slot},
+                                rings);
+  } catch (const Error& error) {
+    reply(caller.socket.native_handle(), broker::Answer::of(error));
+    return false;
+  }
+
+  void dismiss(Caller& caller) {
+    --callers_[caller.peer.uid];
+    caller.patience.cancel();
+    if (caller.member == nullptr) return;
+    log(LogLevel::kInfo, "process {} has left slot {}", caller.peer.pid, caller.member->cm.slot);
+    relay_.on_death(*caller.member, Clock::now());
+  }
+
+  GuestList guests_;
+  std::map<uid_t, size_t> callers_;
+  boost::asio::io_context context_;
+  boost::asio::signal_set signals_{context_, SIGINT, SIGTERM};
+  Local::acceptor listener_;
+  boost::asio::steady_timer pause_{context_};
+  Counters counters_;
+  provider::Wire wire_;
+  broker::Relay relay_;
+  progress::Worker worker_;
+};
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+
+void run_port(const PortArguments& arguments) {
+  // `softrnic env --port` may have set it, for the programs that will attach.
+  unsetenv("SOFTRNIC_PORT");
+  // Neither is destroyed: the thread that serves `softrnic stats` runs until the process ends.
+  static const auto& settings = *new auto(provider::Settings::from_environment());
+  set_log_level(settings.log_level);
+  if (!settings.dpdk) refuse(EINVAL, "port needs --dpdk PORT and --addr CIDR");
+  const auto name = broker::PortName::parse(arguments.name);
+  GuestList guests(arguments);
+  raise_descriptor_limit();
+  static auto& owner = *new PortOwner(settings, broker::listen_as_owner(name), std::move(guests));
+  provider::serve_stats([] { return owner.snapshot(); });
+
+  fmt::print("port {0} is ready; attach with `softrnic run --port {0} -- PROGRAM`\n", name.name);
+  std::fflush(stdout);
+  owner.run();
+  if (name.is_file()) unlink(name.name.c_str());
+  if (!settings.stats_file.empty()) {
+    provider::write_stats_file(provider::expand_process_id(settings.stats_file), owner.snapshot());
+  }
+}
+
+}  // namespace softrnic::cli

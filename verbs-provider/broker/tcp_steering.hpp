@@ -1,0 +1,72 @@
+// Whose each TCP port and connection is, among the members of a shared port.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "stack/net/tcp/endpoint.hpp"
+
+namespace softrnic::broker {
+
+/// Each member runs TCP for its own connections. A connection may outlive the claim that it was
+/// accepted under, so connections are learnt from the segments that members send.
+class TcpSteering {
+ public:
+  /// Of each member.
+  static constexpr size_t kMostConnections = 1 << 16;
+  /// A connection that is alive is never this quiet, since it sends keep-alives.
+  static constexpr Duration kForgetAfter = 3min;
+
+  /// The segment that ends a dead member's connection.
+  struct Reset {
+    net::Flow flow;
+    net::tcp::Header header;
+  };
+
+  // As in `net::tcp::PortAuthority`. The top byte of an ID is its member's slot.
+
+  uint16_t claim(uint32_t id, const net::Binding& binding);
+  void listen(uint32_t id);
+  void release(uint32_t id) { claims_.erase(id); }
+  bool has_claim(uint32_t id) const { return claims_.contains(id); }
+
+  /// Whether the member may send this.
+  bool note_sent(uint8_t slot, const net::Flow& flow, const net::tcp::Segment& segment, Time now);
+  /// The slot that is to receive this, or 0.
+  uint8_t steer(const net::Flow& flow, const net::tcp::Header& header, Time now);
+  /// The slot whose connection sends in `flow`, or 0.
+  uint8_t sender_of(const net::Flow& flow) const;
+
+  /// Forgets the member's connections, and adds a reset for each that is still open.
+  void on_death(uint8_t slot, std::vector<Reset>& resets);
+  void forget_idle(Time now);
+
+ private:
+  struct Claim : net::tcp::Listener {
+    uint8_t slot = 0;
+    std::unique_ptr<net::tcp::PortTable::Claim> hold;
+  };
+  struct Connection {
+    uint8_t slot = 0;
+    /// It has had a FIN from the member or a reset from the peer, so its name may be used again.
+    bool finished = false;
+    net::tcp::Sequence next;
+    Time last_seen;
+  };
+  /// The local and the remote port, then the remote and the local address.
+  using Key = std::tuple<uint16_t, uint16_t, net::IpAddress, net::IpAddress>;
+  using Connections = std::map<Key, Connection>;
+
+  static Key key_of(const net::Flow& outbound) {
+    return {outbound.source_port, outbound.destination_port, outbound.destination, outbound.source};
+  }
+  bool holds(uint8_t slot, const net::Flow& outbound) const;
+  Connections::iterator forget(Connections::iterator position);
+
+  net::tcp::PortTable ports_{secure_random};
+  std::map<uint32_t, Claim> claims_;
+  Connections connections_;
+  std::array<size_t, 256> connection_counts_{};
+};
+
+}  // namespace softrnic::broker
