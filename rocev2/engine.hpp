@@ -69,6 +69,9 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   void release_held() override;
   bool is_full() const override;
 
+  /// The QPs get this number and those after it. Its top byte is the link's prefix.
+  void number_qps_from(uint32_t first) { random_ = count_from(first, 1); }
+
   const net::LinkProperties& link() const { return link_; }
   Counters& counters() const { return counters_; }
   /// The buffer that `path` leads to. On sockets, each QP number prefix at an address has its own.

@@ -54,3 +54,4 @@ add_executable(stream verify/stream.cpp)
 target_link_libraries(stream PRIVATE verbs_support Threads::Threads)
 
 add_subdirectory(check)
+add_subdirectory(probe)

@@ -1,4 +1,5 @@
 add_subdirectory(check)
+add_subdirectory(probe)
 
 pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libnl-route-3.0)
 
@@ -9,8 +10,9 @@ add_executable(softrnic
   softrnic/launch.cpp
   softrnic/main.cpp
   softrnic/port.cpp
+  softrnic/probe.cpp
   softrnic/stats.cpp)
-target_link_libraries(softrnic PRIVATE check provider CLI11::CLI11 nlohmann_json::nlohmann_json
+target_link_libraries(softrnic PRIVATE check probe provider CLI11::CLI11 nlohmann_json::nlohmann_json
   PkgConfig::netlink)
 target_compile_definitions(softrnic PRIVATE SOFTRNIC_LIBRARY_PATH="../${SOFTRNIC_LIBRARY_DIR}")
 set_target_properties(softrnic PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,6 +1,7 @@
 #include "verbs-provider/nic.hpp"
 
 #include "stack/base/error.hpp"
+#include "stack/progress/slow_task.hpp"
 #include "verbs-provider/backend.hpp"
 #include "verbs-provider/ports.hpp"
 #include "verbs-provider/stats.hpp"
@@ -9,14 +10,19 @@ namespace softrnic::provider {
 
 struct Nic::Running {
   Running(const Settings& settings, const std::string& directory, Counters& counters)
-      : wire(settings, directory, counters), backend(open_backend(settings, wire, counters)) {}
+      : wire(settings, directory, counters),
+        backend(open_backend(settings, wire, counters)),
+        slow_task(backend->task(), settings.timer_stretch, Clock::now()) {}
 
   Wire wire;
   std::unique_ptr<Backend> backend;
+  progress::SlowTask slow_task;
 };
 
 Nic::Nic(const Settings& settings, std::string library_directory)
-    : settings_(settings), library_directory_(std::move(library_directory)) {
+    : settings_(settings),
+      library_directory_(std::move(library_directory)),
+      keys_(settings.first_key ? count_from(*settings.first_key, 0x100) : secure_random) {
   serve_stats([this] {
     const auto lock = enter();
     return snapshot();
@@ -34,7 +40,8 @@ rdma::Transport& Nic::transport() {
   if (!running_) {
     auto running = std::make_unique<Running>(settings_, library_directory_, counters_);
     running->wire.on_link_change = [this](bool up) { on_link_change(up); };
-    worker_.start(running->backend->task(), settings_.poll_core);
+    worker_.start(settings_.timer_stretch == 1 ? running->backend->task() : running->slow_task,
+                  settings_.poll_core);
     running_ = std::move(running);
   }
   return running_->backend->transport();

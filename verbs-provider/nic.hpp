@@ -69,7 +69,7 @@ class Nic {
   std::map<rdma::QueuePair*, const char*> qps_;
   PortEvents port_events_;
   std::atomic<bool> link_is_up_{true};
-  rdma::KeyTable keys_{secure_random};
+  rdma::KeyTable keys_;
   std::unique_ptr<Running> running_;
   progress::Worker worker_;
 };

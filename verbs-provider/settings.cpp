@@ -10,6 +10,7 @@
 
 #include "stack/base/error.hpp"
 #include "stack/base/text.hpp"
+#include "stack/link/sockets/port_group.hpp"
 #include "stack/rdma/limits.hpp"
 #include "verbs-provider/broker/port_socket.hpp"
 
@@ -20,6 +21,14 @@ template <typename T>
 T number(const std::string& value, T least, T most) {
   if (const auto parsed = parse_number(value, least, most)) return *parsed;
   refuse(EINVAL, "'{}' is not a number from {} to {}", value, least, most);
+}
+
+/// In decimal, or after 0x in hexadecimal.
+uint32_t identifier(const std::string& value, uint32_t least, uint32_t most) {
+  const bool hexadecimal = to_lower(value).starts_with("0x");
+  const std::string digits = value.substr(hexadecimal ? 2 : 0);
+  if (const auto parsed = parse_number(digits, least, most, hexadecimal ? 16 : 10)) return *parsed;
+  refuse(EINVAL, "'{}' is not a number from {:#x} to {:#x}", value, least, most);
 }
 
 /// Such as 100M, 100 MB or 100MiB, which are all the same.
@@ -135,6 +144,15 @@ constexpr auto kOptions = std::to_array<Option>({
      [](Settings& settings, Value value) {
        settings.udp_port = number<uint16_t>(value, 1, UINT16_MAX);
      }},
+    {"first-qpn", "N", "RoCE: number the QPs from N up, rather than at random", 0,
+     [](Settings& settings, Value value) { settings.first_qpn = identifier(value, 2, 0xfeffff); }},
+    {"first-key", "N", "Give out the memory keys N, N + 0x100 and so on, rather than random ones",
+     0,
+     [](Settings& settings, Value value) {
+       settings.first_key = identifier(value, 0x100, UINT32_MAX);
+     }},
+    {"stretch-timers", "N", "Make every timer N times as long, for a simulated peer", 0,
+     [](Settings& settings, Value value) { settings.timer_stretch = number(value, 1U, 100'000U); }},
     {"mpa-crc", "on|off", "iWARP: ask for CRCs (default: on); either end's wish turns them on", 0,
      [](Settings& settings, Value value) { settings.iwarp.mpa.crc = on_or_off(value); }},
     {"mpa-markers", "on|off", "iWARP: ask the peer to send markers (default: off)", 0,
@@ -238,10 +256,22 @@ Settings Settings::from_environment() {
     }
   }
   settle_link(settings);
+  settings.check_first_qpn();
   if (settings.capture_options.kept_files != 0 && settings.capture_options.rotate_size == 0) {
     refuse(EINVAL, "--capture-keep needs --capture-rotate");
   }
   return settings;
+}
+
+void Settings::check_first_qpn() const {
+  const std::optional<uint8_t> slot = pinned_slot();
+  if (!slot) return;
+  if (!port.empty()) refuse(EINVAL, "a shared port's owner gives out the QP numbers; use --dpdk");
+  if (!dpdk && (*slot == 0 || *slot >= link::kSlotCount)) {
+    refuse(EINVAL,
+           "on the sockets link, our QP numbers are from 0x010000 to {:#08x}; --dpdk has all",
+           (link::kSlotCount << 16) - 1);
+  }
 }
 
 std::string Option::variable() const {

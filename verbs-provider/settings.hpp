@@ -44,6 +44,10 @@ struct Settings {
   std::vector<std::string> eal_arguments;
   std::optional<unsigned> poll_core;
   uint16_t udp_port = roce::kUdpPort;
+  // For a peer that is set up by hand, or is simulated.
+  std::optional<uint32_t> first_qpn;
+  std::optional<uint32_t> first_key;
+  uint32_t timer_stretch = 1;
   /// In these paths, `%p` stands for the process ID.
   std::string capture;
   std::string flight_recorder;
@@ -55,6 +59,13 @@ struct Settings {
   /// Whether softrnic's own IP carries the packets, rather than the kernel's.
   bool has_own_ip() const { return dpdk || !port.empty(); }
   std::string_view link_name() const { return dpdk ? "dpdk" : has_own_ip() ? "port" : "sockets"; }
+
+  /// The top byte that our QP numbers must have.
+  std::optional<uint8_t> pinned_slot() const {
+    return first_qpn ? std::optional(uint8_t(*first_qpn >> 16)) : std::nullopt;
+  }
+  /// Throws if the link cannot have that QP number.
+  void check_first_qpn() const;
 
   /// Throws to name the option that is wrong. An empty variable counts as unset.
   static Settings from_environment();

@@ -99,8 +99,8 @@ std::unique_ptr<link::StreamLink> Wire::open_streams() {
 }
 
 std::unique_ptr<link::Link> Wire::open_udp() {
-  broker::Membership& member =
-      membership_.emplace(settings_.udp_port, library_directory_ / kBrokerFile);
+  broker::Membership& member = membership_.emplace(
+      settings_.udp_port, library_directory_ / kBrokerFile, settings_.pinned_slot());
   registry_ = &member.registry();
   link::Slot slot{.number = member.slot(), .udp_port = settings_.udp_port};
   for (const Descriptor& socket : member.group()) slot.group.push_back(socket.get());
@@ -118,7 +118,7 @@ std::unique_ptr<link::Link> Wire::open_udp() {
 
 std::pair<std::unique_ptr<link::FramePort>, link::EthernetSettings> Wire::open_frames(
     bool with_faults) {
-  uint8_t slot = 0;
+  uint8_t slot = settings_.pinned_slot().value_or(0);
   auto port = settings_.dpdk ? open_dpdk(*settings_.dpdk) : open_shared(slot);
   port_ = port.get();
   if (sink_ != nullptr) port = std::make_unique<link::CapturePort>(std::move(port), *sink_);

@@ -11,4 +11,9 @@ using RandomSource = std::function<uint32_t()>;
 
 uint32_t secure_random();
 
+/// In its place, for a peer that must know the numbers beforehand.
+inline RandomSource count_from(uint32_t first, uint32_t step) {
+  return [next = first - step, step]() mutable { return next += step; };
+}
+
 }  // namespace softrnic

@@ -15,10 +15,10 @@ namespace softrnic {
 
 /// The whole of `text` as a number from `least` to `most`.
 template <typename T>
-std::optional<T> parse_number(std::string_view text, T least, T most) {
+std::optional<T> parse_number(std::string_view text, T least, T most, auto... base) {
   T value{};
   const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = std::from_chars(text.data(), end, value, base...);
   if (error != std::errc() || stop != end || !(value >= least && value <= most)) return {};
   return value;
 }

@@ -3,12 +3,14 @@
 #include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 
 #include "stack/base/error.hpp"
 #include "tools/softrnic/check.hpp"
 #include "tools/softrnic/devices.hpp"
 #include "tools/softrnic/launch.hpp"
 #include "tools/softrnic/port.hpp"
+#include "tools/softrnic/probe.hpp"
 #include "tools/softrnic/stats.hpp"
 #include "verbs-provider/settings.hpp"
 
@@ -18,8 +20,9 @@ namespace {
 constexpr int kBadUsage = 2;
 
 /// An option just sets its variable, so that both are read by one parser.
-void add_options(CLI::App& command) {
+void add_options(CLI::App& command, const std::set<std::string_view>& only = {}) {
   for (const provider::Option& option : provider::options()) {
+    if (!only.empty() && !only.contains(option.name)) continue;
     const auto set_variable = [&option](const std::string& value) {
       // The program may change its directory before it opens the file.
       const bool is_path = option.value_name == "FILE" && !value.empty();
@@ -99,6 +102,45 @@ CLI::App& add_port(CLI::App& app, PortArguments& arguments) {
   return command;
 }
 
+CLI::App& add_probe(CLI::App& app, ProbeArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("probe", "Test an RNIC's conformance, packet by packet");
+  command.footer(
+      "The exit status is 0 if no case fails, 1 if one does, and 2 if none could run.\n\n"
+      "Examples:\n"
+      "  softrnic probe --serve 192.0.2.2 --token secret    on the machine with the RNIC\n"
+      "  softrnic probe 192.0.2.2 --token secret            on another");
+  const auto add = [&](const char* name, const char* type, auto& value, const char* help) {
+    return command.add_option(name, value, help)->type_name(type);
+  };
+  add("HOST", "", arguments.host, "Where the serving end is: HOST or HOST:PORT");
+  CLI::Option* const serve =
+      add("--serve", "ADDR[:PORT]", arguments.serve, "Be the serving end, on this address");
+  add("--device", "NAME", arguments.device, "Serve only this RDMA device")->needs(serve);
+  command.add_flag("--stay", arguments.stay, "Serve one run after another")->needs(serve);
+  add("--token", "TEXT", arguments.token, "The same at both ends; --serve makes one up by default")
+      ->envname("SOFTRNIC_TOKEN");
+  add("--target", "ADDRESS", arguments.target, "The RNIC's own address, if that is not HOST");
+  add("--static", "FILE", arguments.static_peer, "Probe the one QP that this file describes");
+  command.add_flag("--list", arguments.list, "List the cases and their rules");
+  add("--filter", "TEXT", arguments.filters, "Only cases whose names have this; * is a wildcard")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add("--exclude", "TEXT", arguments.exclusions, "Leave out these cases")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add("--patience", "SECONDS", arguments.patience, "How long an answer may take (default: 3)")
+      ->check(CLI::Range(0.1, 86400.0).description(""));
+  command.add_flag("--json", arguments.json, "Print JSON; the table goes to stderr");
+  add("--junit", "OUT", arguments.junit, "Also write JUnit XML");
+  add("--pcap-dir", "DIR", arguments.capture_directory,
+      "Where failed cases leave their packets (default: probe-failures)");
+  add("--compare", "OLD NEW", arguments.compare, "Compare two JSON reports")->expected(2);
+  // The probing end's link. The device decides the transport.
+  add_options(command, {"netdev", "dpdk", "addr", "gateway", "vlan", "mtu", "eal", "port",
+                        "udp-port", "capture", "log"});
+  return command;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("An RDMA NIC in software: runs verbs programs over plain Ethernet.", "softrnic");
   app.set_version_flag("--version", "softrnic " SOFTRNIC_VERSION);
@@ -130,6 +172,8 @@ int run(int argc, char** argv) {
   const CLI::App& port = add_port(app, port_arguments);
   CheckArguments check_arguments;
   const CLI::App& check = add_check(app, check_arguments);
+  ProbeArguments probe_arguments;
+  const CLI::App& probe = add_probe(app, probe_arguments);
 
   try {
     app.parse(argc, argv);
@@ -139,6 +183,7 @@ int run(int argc, char** argv) {
   // From argv itself, because CLI11 would take a word such as "[a,b]" for a list.
   if (run) exec_program(argv + argc - std::ranges::count(run.parse_order(), program), isolated);
   if (check) return run_check(check_arguments);
+  if (probe) return run_probe(probe_arguments);
   if (env) {
     if (isolated)
       refuse(EINVAL, "--isolate cannot move a shell; use softrnic run --isolate -- bash");

@@ -62,7 +62,8 @@ std::string describe_taken_port(uint16_t udp_port) {
       udp_port);
 }
 
-Membership::Membership(uint16_t udp_port, std::filesystem::path broker_program)
+Membership::Membership(uint16_t udp_port, std::filesystem::path broker_program,
+                       std::optional<uint8_t> wanted_slot)
     : udp_port_(udp_port),
       broker_program_(std::move(broker_program)),
       leaving_(checked(eventfd(0, EFD_CLOEXEC), "create an eventfd")) {
@@ -71,7 +72,7 @@ Membership::Membership(uint16_t udp_port, std::filesystem::path broker_program)
     if (Clock::now() > deadline) throw Error(EADDRINUSE, describe_taken_port(udp_port_));
     std::this_thread::sleep_for(kJoinPause);
   }
-  slot_ = link::claim_slot(group_);
+  slot_ = link::claim_slot(group_, wanted_slot);
   registry_.attach(connection_.get(), slot_);
   watcher_ = start_thread("softrnic-member", [this] { watch_broker(); });
 }

@@ -17,7 +17,8 @@ std::string describe_taken_port(uint16_t udp_port);
 /// members start another from the sockets that they hold, so that new processes can still join.
 class Membership {
  public:
-  Membership(uint16_t udp_port, std::filesystem::path broker_program);
+  Membership(uint16_t udp_port, std::filesystem::path broker_program,
+             std::optional<uint8_t> wanted_slot = {});
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
   ~Membership();

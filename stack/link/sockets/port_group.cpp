@@ -89,15 +89,18 @@ PortGroup create_port_group(uint16_t udp_port) {
 }
 
 // From a random start, so that a dead process's QP numbers are seldom given out again soon.
-uint8_t claim_slot(const PortGroup& group) {
+uint8_t claim_slot(const PortGroup& group, std::optional<uint8_t> wanted) {
   constexpr uint32_t kMemberSlots = kSlotCount - 1;
-  const uint32_t start = secure_random() % kMemberSlots;
+  const uint32_t start = wanted ? *wanted - 1U : secure_random() % kMemberSlots;
   for (uint32_t step = 0; step < kMemberSlots; ++step) {
     const auto slot = uint8_t(1 + (start + step) % kMemberSlots);
     struct flock whole {};
     whole.l_type = F_WRLCK;
     const int result = fcntl(group[slot].get(), F_SETLK, &whole);
-    if (result != 0 && (errno == EAGAIN || errno == EACCES)) continue;
+    if (result != 0 && (errno == EAGAIN || errno == EACCES)) {
+      if (!wanted) continue;
+      refuse(EBUSY, "another process has the QP numbers that begin with {:#04x}", slot);
+    }
     checked(result, "lock a slot of the UDP port");
     return slot;
   }

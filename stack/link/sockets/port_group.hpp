@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "stack/base/descriptor.hpp"
@@ -24,6 +25,6 @@ PortGroup create_port_group(uint16_t udp_port);
 
 /// Takes a free slot with a POSIX lock on its socket. The kernel frees it when the process ends
 /// and does not pass it to a child, so no slot is ever leaked or shared, whoever dies.
-uint8_t claim_slot(const PortGroup& group);
+uint8_t claim_slot(const PortGroup& group, std::optional<uint8_t> wanted = {});
 
 }  // namespace softrnic::link

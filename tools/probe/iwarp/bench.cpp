@@ -1,0 +1,91 @@
+#include "tools/probe/iwarp/bench.hpp"
+
+#include "stack/base/error.hpp"
+#include "stack/link/capture_stream.hpp"
+
+namespace softrnic::probe::on_iwarp {
+
+IwarpBench::IwarpBench(Setting setting, std::unique_ptr<link::StreamLink> link)
+    : Bench(std::move(setting)),
+      link_(std::make_unique<link::CaptureStreamLink>(std::move(link), recorder())) {}
+
+void IwarpBench::dial(uint16_t port) {
+  net::SocketName device = setting().theirs;
+  device.port = port;
+  const std::string expected = "a TCP connection with " + device.to_string();
+  try {
+    stream_ = link_->bind({setting().ours});
+    stream_->set_user(*this);
+    stream_->connect(device);
+  } catch (const Error& error) {
+    throw Failure(expected, error.what());
+  }
+  await([this] { return connected_ || ending_; }, patience());
+  if (!connected_) throw absence(expected);
+}
+
+uint16_t IwarpBench::listen() {
+  listener_ = link_->bind({setting().ours});
+  listener_->listen(1, [this](std::unique_ptr<net::Stream> accepted, Time /*now*/) {
+    if (stream_ || accepted->remote().address != setting().theirs.address) return;
+    stream_ = std::move(accepted);
+    stream_->set_user(*this);
+  });
+  return listener_->local().port;
+}
+
+void IwarpBench::transmit(Bytes bytes) {
+  for (Reader in(bytes); in.remaining() != 0;) {
+    const Bytes record = in.take(std::min(in.remaining(), net::Stream::kMaxRecord));
+    MutableBytes room;
+    const auto has_room = [&] { return !(room = stream_->reserve(record.size())).empty(); };
+    if (!await([&] { return has_room() || ending_; }, patience())) {
+      throw Failure("a device that reads what we send", "a full TCP window");
+    }
+    if (room.empty()) return;
+    Writer(room).bytes(record);
+    stream_->commit();
+    stream_->flush(Clock::now());
+    link_->flush(Clock::now());
+  }
+}
+
+void IwarpBench::transmit_in_pieces(Bytes bytes, const std::vector<size_t>& cuts) {
+  size_t sent = 0;
+  for (const size_t cut : cuts) {
+    transmit(bytes.subspan(sent, cut - sent));
+    pause(quiet() / 10);
+    sent = cut;
+  }
+  transmit(bytes.subspan(sent));
+}
+
+Failure IwarpBench::absence(std::string expected) const {
+  if (!ending_) return silence(std::move(expected), patience());
+  return {std::move(expected),
+          *ending_ == 0 ? "the end of the stream (FIN)" : "TCP: " + describe_errno(*ending_)};
+}
+
+void IwarpBench::on_data(Bytes bytes, Time /*now*/) {
+  // Far more than any case asks for. It is for a device that never stops.
+  constexpr size_t kMostUnread = 4 << 20;
+  unread_.insert(unread_.end(), bytes.begin(), bytes.end());
+  if (unread_.size() > kMostUnread) stream_->pause(true);
+}
+
+Bench::Wakeup IwarpBench::pump(Time now) {
+  const size_t count = link_->receive(now);
+  link_->flush(now);
+  return {link_->descriptor(), count != 0 ? kAtOnce : link_->next_deadline()};
+}
+
+void IwarpBench::end_case() {
+  stream_.reset();
+  listener_.reset();
+  link_->flush(Clock::now());
+  connected_ = false;
+  unread_.clear();
+  ending_.reset();
+}
+
+}  // namespace softrnic::probe::on_iwarp

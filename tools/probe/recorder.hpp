@@ -1,0 +1,42 @@
+// Keeps the frames of one case, in case it fails.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "stack/link/capture_file.hpp"
+
+namespace softrnic::probe {
+
+class Recorder final : public link::FrameSink {
+ public:
+  void write(Bytes frame) override {
+    if ((size_ += frame.size()) > kMostBytes) return;
+    frames_.push_back({link::wall_time(), {frame.begin(), frame.end()}});
+  }
+  void flush() override {}
+
+  void clear() {
+    frames_.clear();
+    size_ = 0;
+  }
+
+  void save(const std::string& path) const {
+    link::CaptureFile file(path);
+    for (const auto& [time, bytes] : frames_) file.write(bytes, bytes.size(), time);
+  }
+
+ private:
+  /// Far more than any case sends. It is for a device that never stops.
+  static constexpr size_t kMostBytes = 8 << 20;
+
+  struct Frame {
+    link::WallTime time;
+    std::vector<uint8_t> bytes;
+  };
+
+  std::vector<Frame> frames_;
+  size_t size_ = 0;
+};
+
+}  // namespace softrnic::probe

@@ -1,0 +1,208 @@
+#include "tools/probe/roce/bench.hpp"
+
+#include "rocev2/admit.hpp"
+#include "stack/base/error.hpp"
+#include "stack/link/capture.hpp"
+
+namespace softrnic::probe::on_roce {
+namespace {
+
+namespace cm = roce::cm;
+
+constexpr uint8_t kCongestionExperienced = 3;
+constexpr size_t kMostUnread = 4096;
+constexpr uint16_t kFirstCmPort = 32768;
+
+Packet carrier_of(const cm::Message& message, Psn psn) {
+  const cm::Mad mad = build_message(message);
+  return {cm::management_headers(psn), {mad.begin(), mad.end()}};
+}
+
+template <typename Item>
+std::optional<Item> take_next(Bench& bench, std::deque<Item>& queue, Duration limit) {
+  if (!bench.await([&] { return !queue.empty(); }, limit)) return std::nullopt;
+  Item item = std::move(queue.front());
+  queue.pop_front();
+  return item;
+}
+
+}  // namespace
+
+RoceBench::RoceBench(Setting setting, std::unique_ptr<link::Link> link, cm::Registry* registry)
+    : Bench(std::move(setting)),
+      link_(std::make_unique<link::CaptureLink>(std::move(link), recorder())),
+      registry_(registry),
+      our_qp_(random()) {
+  choose_numbers();
+}
+
+// The top byte of each takes packets to this process, where several share the UDP port.
+void RoceBench::choose_numbers() {
+  const uint32_t prefix = link_->properties().qpn_prefix;
+  our_qp_ = static_peer_ ? static_peer_->our_qp
+                         : prefix << 16 | std::max((our_qp_ + 1) & 0xffff, cm::kManagementQp + 1);
+  cm_id_ = prefix << cm::kPrefixShift | (random() & 0xffffff) | 1;
+}
+
+void RoceBench::end_case() {
+  if (static_peer_) settle_debts();
+  if (std::exchange(cm_port_, 0) != 0 && registry_ != nullptr) registry_->release(cm_id_);
+  inbox_.clear();
+  cm_inbox_.clear();
+  choose_numbers();
+}
+
+// Sending.
+
+void RoceBench::transmit(uint32_t their_qp, std::span<const Packet> packets) {
+  for (const Packet& packet : packets) {
+    bool sent = false;
+    if (!await([&] { return sent = sent || put(their_qp, packet); }, patience())) {
+      throw Failure("room in our own link", "none; is it up?");
+    }
+  }
+  link_->flush(Clock::now());
+}
+
+bool RoceBench::put(uint32_t their_qp, const Packet& packet) {
+  const net::Flow ends{.source = setting().ours.address,
+                       .destination = setting().theirs.address,
+                       .traffic_class = packet.congested ? kCongestionExperienced : uint8_t{0},
+                       .interface = setting().ours.interface};
+  net::Flow flow = roce::make_path(ends, our_qp_, their_qp, 0, link_->properties()).flow;
+  // No segmentation offload, whose IPv4 IDs depend on the NIC, comes between a case and the wire.
+  flow.stream = ++streams_;
+  const size_t size = packet.payload.size();
+  const auto room = link_->reserve(flow, roce::packet_size(packet.opcode, size), Clock::now());
+  if (!room) return false;
+  roce::Headers headers = packet;
+  headers.destination_qp = their_qp;
+  Writer(write_packet(room->payload, headers, size)).bytes(packet.payload);
+  room->payload[1] |= packet.version;
+  roce::seal(room->payload, flow, room->ip_id);
+  // One bit, which even a receiver that has to work out the IPv4 ID is sure to notice.
+  if (packet.wrong_icrc) room->payload.back() ^= 1;
+  link_->commit();
+  return true;
+}
+
+void RoceBench::transmit(const cm::Message& message) {
+  transmit(cm::kManagementQp, Packets{carrier_of(message, cm_psn_ = cm_psn_ + 1)});
+}
+
+// Receiving.
+
+Bench::Wakeup RoceBench::pump(Time now) {
+  const size_t count = link_->receive(*this, now);
+  for (const cm::Message& answer : std::exchange(stray_answers_, {})) {
+    put(cm::kManagementQp, carrier_of(answer, cm_psn_ = cm_psn_ + 1));
+  }
+  link_->flush(now);
+  return {link_->descriptor(), count != 0 ? kAtOnce : link_->next_deadline()};
+}
+
+void RoceBench::receive(net::Datagram& datagram, Time /*now*/) {
+  if (datagram.flow.source != setting().theirs.address) return;
+  roce::Packet packet;
+  const std::optional<Drop> defect = admit(datagram, packet);
+  if (defect) parse_packet(datagram.payload, packet);
+  if (packet.destination_qp == cm::kManagementQp && !defect) {
+    return on_cm_packet(packet, datagram.flow);
+  }
+  if (packet.destination_qp != our_qp_ || inbox_.size() == kMostUnread) return;
+  inbox_.push_back({packet, {packet.payload.begin(), packet.payload.end()}});
+  inbox_.back().time = Clock::now();
+  inbox_.back().defect = defect;
+  if (defect || !packet.info().is_response()) return;
+  const Psn next = packet.syndrome.kind() == Syndrome::Kind::kAck ? packet.psn + 1 : packet.psn;
+  if (next - unanswered_ > 0) unanswered_ = next;
+}
+
+void RoceBench::on_cm_packet(const roce::Packet& packet, const net::Flow& flow) {
+  cm::Letter letter;
+  if (static_peer_ || open_letter(packet, flow, letter)) return;
+  const cm::Message& message = letter.message;
+  const bool ours = message.kind == cm::Kind::kReq
+                        ? message.service_id == cm::service_id(RDMA_PS_TCP, cm_port_)
+                        : message.remote_id == cm_id_;
+  if (ours && cm_inbox_.size() < kMostUnread) {
+    cm_inbox_.push_back({message, Clock::now()});
+  } else if (const auto answer = answer_stray(letter)) {
+    stray_answers_.push_back(answer->message);
+  }
+}
+
+std::optional<Packet> RoceBench::next_packet(Duration limit) {
+  return take_next(*this, inbox_, limit);
+}
+
+std::optional<CmMessage> RoceBench::next_cm_message(Duration limit) {
+  return take_next(*this, cm_inbox_, limit);
+}
+
+uint16_t RoceBench::listen() {
+  if (registry_ == nullptr) return cm_port_ = uint16_t(kFirstCmPort | random());
+  cm_port_ = registry_->claim(cm_id_, RDMA_PS_TCP, {setting().ours});
+  registry_->listen(cm_id_);
+  return cm_port_;
+}
+
+// A static peer.
+
+// An earlier run may have moved its PSN on. Whatever the answer is, it says where that is now.
+void RoceBench::use_static_peer(const StaticPeer& peer, bool expendable) {
+  static_peer_ = peer;
+  expendable_ = expendable;
+  choose_numbers();
+  unanswered_ = Psn(peer.psn);
+  const Data word = fresh_data(sizeof(uint64_t));
+  transmit(peer.qp,
+           cut_message({.psn = Psn(peer.psn), .remote = {peer.buffer, peer.rkey, sizeof(uint64_t)}},
+                       true, false, word, peer.mtu));
+  const auto answer = next_packet(patience());
+  if (!answer) {
+    refuse(ETIMEDOUT,
+           "QP {:#x} at {} does not answer a WRITE; check that it is ready, and that it sends to "
+           "QP {:#x} at {}",
+           peer.qp, peer.address.to_string(), peer.our_qp, setting().ours.address.to_string());
+  }
+  if (answer->defect ||
+      !(answer->is_ack() || answer->syndrome == Syndrome::nak(NakCode::kSequence))) {
+    refuse(EPROTO, "the static peer answers a WRITE with {}; check rkey and buffer",
+           describe(*answer));
+  }
+  static_psn_ = unanswered_ = answer->is_ack() ? answer->psn + 1 : answer->psn;
+}
+
+void RoceBench::will_fail_qp() {
+  if (static_peer_ && !expendable_) {
+    throw Skip("it fails the static peer's only QP, so it runs only if it is selected alone");
+  }
+  static_peer_fails_ = true;
+}
+
+void RoceBench::owe(const Packets& request, Psn next) {
+  owed_.insert(owed_.end(), request.begin(), request.end());
+  static_psn_ = next;
+}
+
+// A case that has ended early may have left a gap, or half a message.
+void RoceBench::settle_debts() try {
+  const Packets owed = std::exchange(owed_, {});
+  if (std::exchange(static_peer_fails_, false) || !static_peer_) return;
+  if (unanswered_ != static_psn_ && !owed.empty()) {
+    const auto later = std::ranges::find_if(
+        owed, [this](const Packet& packet) { return packet.psn - unanswered_ > 0; });
+    transmit(static_peer_->qp, {later == owed.begin() ? later : later - 1, owed.end()});
+    await([this] { return unanswered_ == static_psn_; }, patience());
+  }
+  if (!owed.empty()) pause(quiet());
+} catch (const Failure&) {
+  return;  // The link is down, as the next case will report.
+}
+
+uint64_t RoceBench::buffer_size() const {
+  return static_peer_ ? std::min<uint64_t>(static_peer_->length, kBufferSize) : kBufferSize;
+}
+
+}  // namespace softrnic::probe::on_roce

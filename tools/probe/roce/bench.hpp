@@ -1,0 +1,83 @@
+// The bench of the RoCE cases: it puts their packets on a link, and sorts what comes back.
+#pragma once
+
+#include <deque>
+
+#include "rocev2/cm/registry.hpp"
+#include "stack/link/link.hpp"
+#include "tools/probe/bench.hpp"
+#include "tools/probe/roce/packet.hpp"
+#include "tools/probe/roce/static_peer.hpp"
+
+namespace softrnic::probe::on_roce {
+
+struct CmMessage : roce::cm::Message {
+  Time time;
+};
+
+class RoceBench final : public Bench, net::DatagramReceiver {
+ public:
+  /// `registry` is that of a UDP port that other processes share.
+  RoceBench(Setting setting, std::unique_ptr<link::Link> link, roce::cm::Registry* registry);
+
+  /// It has one QP for all cases. Those that are meant to fail it run only if `expendable`.
+  void use_static_peer(const StaticPeer& peer, bool expendable);
+  const std::optional<StaticPeer>& static_peer() const { return static_peer_; }
+  /// Skips the case if its QP has to outlive it.
+  void will_fail_qp();
+  /// The PSN of our next request to a static peer.
+  Psn static_psn() const { return static_psn_; }
+  /// Notes a request to a static peer, which must have them all before the next case begins.
+  void owe(const Packets& request, Psn next);
+
+  /// Each case has a QP number of its own, so it sees no late packets of another.
+  uint32_t our_qp() const { return our_qp_; }
+  uint32_t largest_mtu() const { return std::min(device().mtu, setting().our_mtu); }
+
+  /// Back to back.
+  void transmit(uint32_t their_qp, std::span<const Packet> packets);
+  std::optional<Packet> next_packet(Duration limit);
+
+  // The CM.
+
+  /// Our communication ID in this case.
+  uint32_t cm_id() const { return cm_id_; }
+  /// Returns a port whose REQs come to this case.
+  uint16_t listen();
+  void transmit(const roce::cm::Message& message);
+  std::optional<CmMessage> next_cm_message(Duration limit);
+
+  void end_case() override;
+
+ private:
+  Wakeup pump(Time now) override;
+  uint64_t buffer_size() const override;
+  void receive(net::Datagram& datagram, Time now) override;
+  void on_cm_packet(const roce::Packet& packet, const net::Flow& flow);
+  bool put(uint32_t their_qp, const Packet& packet);
+  void choose_numbers();
+  void settle_debts();
+
+  std::unique_ptr<link::Link> link_;
+  roce::cm::Registry* registry_;
+  uint32_t our_qp_ = 0;
+  uint32_t streams_ = 0;
+  std::deque<Packet> inbox_;
+
+  uint32_t cm_id_ = 0;
+  uint16_t cm_port_ = 0;
+  Psn cm_psn_;
+  std::deque<CmMessage> cm_inbox_;
+  /// For the connections of earlier cases.
+  std::vector<roce::cm::Message> stray_answers_;
+
+  std::optional<StaticPeer> static_peer_;
+  bool expendable_ = false;
+  bool static_peer_fails_ = false;
+  Psn static_psn_;
+  Packets owed_;
+  /// The first PSN that a static peer has not answered.
+  Psn unanswered_;
+};
+
+}  // namespace softrnic::probe::on_roce
