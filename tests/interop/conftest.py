@@ -1,30 +1,16 @@
 """A QEMU guest with one of Linux's RDMA drivers, and softrnic on the other side of its bridge."""
 
-import os
-import subprocess
-from pathlib import Path
-
 import pytest
+from guest import GUEST, KERNEL_PEER, in_guest, kernel_peer
 from harness.hosts import Host
 from harness.programs import End, softrnic_end, started
-
-KERNEL_PEER = str(Path(__file__).with_name("kernel-peer"))
-GUEST = f"softrnic{os.getpid()}"
-
-
-def kernel_peer(*argv):
-    return subprocess.run([KERNEL_PEER, *argv], check=True, stdout=subprocess.PIPE,
-                          text=True).stdout.strip()
-
-
-def in_guest(*argv):
-    return kernel_peer("run", GUEST, "--", *argv)
 
 
 @pytest.fixture(scope="session")
 def guest(request, prefix):
-    """The parameter is the driver: rxe, siw or siw-crc."""
-    address = kernel_peer("up", GUEST, f"--{request.param}", "--ro", str(prefix), "--ttl", "3600")
+    """The parameter is the driver (rxe, siw, siw-crc or no-rdma), and any further options."""
+    address = kernel_peer("up", GUEST, *f"--{request.param}".split(), "--ro", str(prefix),
+                          "--ttl", "3600")
     yield End([KERNEL_PEER, "run", GUEST, "-t", "300"],
               lambda port: f":{port} " in in_guest("ss", "-Hltn"), address,
               cm_listens=lambda: "LISTEN" in in_guest("rdma", "resource", "show", "cm_id"))
@@ -52,7 +38,8 @@ def bridge(guest):
         host = Host(holder.popen.pid, enter)
         host.ip("link add dpdk type veth peer name dpdk-bridge")
         host.ip("link set dpdk-bridge master br0 up")
-        host.ip("link set dpdk addrgenmode none up")
+        # Or the kernel would answer there too for the bridge's address.
+        host.ip("link set dpdk addrgenmode none arp off up")
         yield host
 
 
