@@ -4,6 +4,8 @@ add_library(rocev2 STATIC
   cm/manager.cpp
   cm/message.cpp
   cm/port_table.cpp
+  congestion.cpp
+  dcqcn.cpp
   engine.cpp
   grh.cpp
   icrc.cpp

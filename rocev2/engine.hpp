@@ -81,6 +81,8 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
 
   /// The memory of the datagrams that wait for a receive, at all QPs together.
   size_t waiting_bytes = 0;
+  /// Whether connected QPs send ECN-capable packets, and obey CNPs.
+  bool uses_ecn = true;
 
  private:
   template <typename Tag>

@@ -19,6 +19,7 @@ class Outbox {
 
   Time now() const { return now_; }
   size_t sent() const { return sent_; }
+  uint64_t bytes() const { return bytes_; }
   /// Whether the link has pushed back in this round.
   bool blocked() const { return blocked_; }
 
@@ -36,6 +37,7 @@ class Outbox {
     seal(room->payload, path.flow, room->ip_id);
     sender_.commit();
     ++sent_;
+    bytes_ += room->payload.size();
     counters_.add(Counter::kPacketsSent);
     counters_.add(Counter::kBytesSent, room->payload.size());
     return true;
@@ -59,6 +61,7 @@ class Outbox {
   Counters& counters_;
   Time now_;
   size_t sent_ = 0;
+  uint64_t bytes_ = 0;
   bool blocked_ = false;
 };
 

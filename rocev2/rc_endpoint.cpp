@@ -23,11 +23,13 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   if (state < IBV_QPS_RTR || state == IBV_QPS_ERR) {
     stop_requester();
     responder_.reset();
+    congestion_.stop();
     established_ = false;
     return;
   }
   if (makes_path(previous, state)) {
     path_ = connected_path(qp_, port, engine().link());
+    congestion_.start(engine().uses_ecn);
     if (!responder_) responder_.emplace(qp_, path_, engine().counters());
     responder_->replies().set_limit(qp_.attributes().max_dest_rd_atomic);
   } else if (!requester_ && has_requester()) {
@@ -44,8 +46,9 @@ void RcEndpoint::receive(const Packet& packet, const net::Datagram& datagram, Ti
   Counters& counters = engine().counters();
   if (!responder_ || qp_.state() == IBV_QPS_ERR) return counters.drop(Drop::kWrongState);
   if (!path_.is_answered_by(datagram.flow)) return counters.drop(Drop::kWrongPeer);
-  if (packet.opcode == Opcode::kCnp) return counters.add(Counter::kCnpsReceived);
+  if (packet.opcode == Opcode::kCnp) return congestion_.on_cnp(now);
   if (service_of(packet.opcode) != path_.service) return counters.drop(Drop::kBadOpcode);
+  if (as_rc(packet.opcode) != Opcode::kAck) congestion_.on_data(datagram.flow, now);
 
   if (!packet.info().is_response()) {
     if (qp_.setup().type == IBV_QPT_XRC_SEND) return counters.drop(Drop::kBadOpcode);
@@ -62,25 +65,29 @@ void RcEndpoint::receive(const Packet& packet, const net::Datagram& datagram, Ti
   wake();
 }
 
-// Requests go first: a short ACK can then be the last segment of the same GSO send.
 bool RcEndpoint::transmit(Outbox& out) {
   if (!responder_) return false;
+  return congestion_.transmit(out, [&](uint32_t burst) { return take_turn(out, burst); });
+}
+
+// Requests go first: a short ACK can then be the last segment of the same GSO send.
+bool RcEndpoint::take_turn(Outbox& out, uint32_t burst) {
   bool more = false;
   if (requester_) {
     const size_t before = out.sent();
-    more = requester_->transmit(out);
+    more = requester_->transmit(out, burst);
     if (out.sent() != before) responder_->hold().on_own_request(out.now());
     // A peer that owes us an ACK may be holding it just as we would hold ours.
     if (!requester_->idle()) responder_->hold().release();
   }
-  more = responder_->transmit(out) || more;
+  more = responder_->transmit(out, burst) || more;
   settle();
   return more;
 }
 
 Time RcEndpoint::next_deadline() const {
-  return std::min(requester_ ? requester_->next_deadline() : kNever,
-                  responder_ ? responder_->next_deadline() : kNever);
+  return std::min({requester_ ? requester_->next_deadline() : kNever,
+                   responder_ ? responder_->next_deadline() : kNever, congestion_.next_deadline()});
 }
 
 bool RcEndpoint::holds_ack() const { return responder_ && responder_->next_deadline() != kNever; }

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "rocev2/congestion.hpp"
 #include "rocev2/engine.hpp"
 #include "rocev2/requester.hpp"
 #include "rocev2/responder.hpp"
@@ -28,11 +29,13 @@ class RcEndpoint final : public Engine::Endpoint {
 
  private:
   bool has_requester() const { return qp_.setup().type != IBV_QPT_XRC_RECV; }
+  bool take_turn(Outbox& out, uint32_t burst);
   void stop_requester();
   void settle();
 
   rdma::QueuePair& qp_;
   Path path_;
+  Congestion congestion_{path_, engine().counters()};
   /// From RTR on. It outlives a failure, to send the NAK.
   std::optional<Responder> responder_;
   /// From RTS on.

@@ -60,7 +60,7 @@ bool Replies::repeat(const Packet& request) {
   return false;
 }
 
-std::optional<Replies::Denied> Replies::transmit(Outbox& out) {
+std::optional<Replies::Denied> Replies::transmit(Outbox& out, uint32_t burst) {
   for (uint32_t sent = 0; pending();) {
     Reply& reply = history_[cursor_];
     if (reply.next == reply.end) {
@@ -68,7 +68,7 @@ std::optional<Replies::Denied> Replies::transmit(Outbox& out) {
       ++cursor_;
       continue;
     }
-    if (sent++ == kBurst) break;
+    if (sent++ == burst) break;
 
     Headers headers;
     headers.opcode = Opcode::kAtomicAck;

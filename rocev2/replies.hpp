@@ -30,7 +30,7 @@ class Replies {
   /// Answers a duplicate request again, and runs nothing twice. False if it is not remembered.
   bool repeat(const Packet& request);
 
-  std::optional<Denied> transmit(Outbox& out);
+  std::optional<Denied> transmit(Outbox& out, uint32_t burst);
 
  private:
   /// Packets are counted from the request's PSN.

@@ -180,13 +180,13 @@ void Requester::run_timers(Time now) {
 
 // Requests.
 
-bool Requester::transmit(Outbox& out) {
+bool Requester::transmit(Outbox& out, uint32_t burst) {
   run_timers(out.now());
-  if (!has_work()) {
+  if (!has_work() || burst == 0) {
     window_.close_turn(0, out.now());
     return false;
   }
-  const uint32_t turn = std::min(window_.open_turn(next_ - acknowledged_), kBurst);
+  const uint32_t turn = std::min(window_.open_turn(next_ - acknowledged_), burst);
   if (turn == 0) return false;
 
   uint32_t used = 0;

@@ -15,8 +15,8 @@ class Requester {
   Requester(rdma::QueuePair& qp, const Path& path, SendWindow& window, Counters& counters);
 
   void on_response(const Packet& response, Time now);
-  /// Returns true if it stopped with more to send at once.
-  bool transmit(Outbox& out);
+  /// Sends up to `burst` packets. Returns true if it stopped with more to send at once.
+  bool transmit(Outbox& out, uint32_t burst);
   Time next_deadline() const { return std::min({timeout_, rnr_end_, window_.lease_end()}); }
   /// Whether every WQE that was begun has completed.
   bool idle() const { return sends_.head() == started_; }

@@ -160,8 +160,8 @@ void Responder::advance(const Packet& request, Time now) {
 // Responses.
 
 // Responses leave in the order of their PSNs, so an ACK or NAK waits for earlier READs.
-bool Responder::transmit(Outbox& out) {
-  if (const auto denied = replies_.transmit(out)) {
+bool Responder::transmit(Outbox& out, uint32_t burst) {
+  if (const auto denied = replies_.transmit(out, burst)) {
     refuse({NakCode::kRemoteAccess, fmt::format("READ: {}", describe(denied->fault))}, denied->psn);
   }
   if (replies_.pending()) return true;

@@ -16,10 +16,12 @@ class Responder {
   Responder(rdma::QueuePair& qp, const Path& path, Counters& counters);
 
   void on_request(const Packet& request, Time now);
-  /// Returns true if it stopped with more to send at once.
-  bool transmit(Outbox& out);
+  /// Sends up to `burst` replies, and any ACK. Returns true if it has more to send at once.
+  bool transmit(Outbox& out, uint32_t burst);
   /// When an ACK that is being held must leave.
-  Time next_deadline() const { return owed_ == Owed::kAck ? hold_.until() : kNever; }
+  Time next_deadline() const {
+    return owed_ == Owed::kAck && !replies_.pending() ? hold_.until() : kNever;
+  }
 
   AckHold& hold() { return hold_; }
   Replies& replies() { return replies_; }

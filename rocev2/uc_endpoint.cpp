@@ -24,6 +24,7 @@ void UcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   if (makes_path(previous, qp().state())) {
     path_ = connected_path(qp(), port, engine().link());
     path_.flow.unreliable = true;
+    congestion_.start(engine().uses_ecn);
   }
   if (previous == IBV_QPS_INIT) {
     expected_psn_ = Psn(attributes.rq_psn);
@@ -31,7 +32,10 @@ void UcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
     established_ = false;
   }
   if (previous == IBV_QPS_RTR) psn_ = Psn(attributes.sq_psn);
-  if (!qp().can_receive()) sent_ = 0;
+  if (!qp().can_receive()) {
+    sent_ = 0;
+    congestion_.stop();
+  }
   settle();
   wake();
 }
@@ -40,12 +44,22 @@ void UcEndpoint::receive(const Packet& packet, const net::Datagram& datagram, Ti
   Counters& counters = engine().counters();
   if (!qp().can_receive()) return counters.drop(Drop::kWrongState);
   if (!path_.is_answered_by(datagram.flow)) return counters.drop(Drop::kWrongPeer);
-  if (packet.opcode == Opcode::kCnp) return counters.add(Counter::kCnpsReceived);
+  if (packet.opcode == Opcode::kCnp) return congestion_.on_cnp(now);
   if (service_of(packet.opcode) != Service::kUc) return counters.drop(Drop::kBadOpcode);
   if (!std::exchange(established_, true) && qp().state() == IBV_QPS_RTR) {
     qp().raise(IBV_EVENT_COMM_EST);
   }
+  congestion_.on_data(datagram.flow, now);
+  if (congestion_.owes_cnp()) wake();
   take(packet, datagram, now);
+}
+
+bool UcEndpoint::transmit(Outbox& out) {
+  return congestion_.transmit(out, [&](uint32_t burst) { return take_turn(out, burst); });
+}
+
+Time UcEndpoint::next_deadline() const {
+  return std::min(UnreliableEndpoint::next_deadline(), congestion_.next_deadline());
 }
 
 // A message may begin at any PSN. One that has lost a packet is dropped up to the next beginning.

@@ -1,6 +1,7 @@
 // One UC QP on the wire: SENDs and WRITEs of many packets, which a loss cuts short in silence.
 #pragma once
 
+#include "rocev2/congestion.hpp"
 #include "rocev2/placement.hpp"
 #include "rocev2/unreliable_endpoint.hpp"
 
@@ -17,6 +18,8 @@ class UcEndpoint final : public UnreliableEndpoint {
   void on_modified(ibv_qp_state previous, const rdma::Port& port) override;
 
   void receive(const Packet& packet, const net::Datagram& datagram, Time now) override;
+  bool transmit(Outbox& out) override;
+  Time next_deadline() const override;
 
  private:
   void deliver(const Packet& packet, const net::Datagram& datagram) override;
@@ -25,6 +28,7 @@ class UcEndpoint final : public UnreliableEndpoint {
   bool in_mid_message() const override { return sent_ != 0; }
 
   Path path_;
+  Congestion congestion_{path_, engine().counters()};
   Placement placement_;
   Psn expected_psn_;
   bool established_ = false;

@@ -59,9 +59,9 @@ bool UnreliableEndpoint::has_work() const {
   return qp_.state() == IBV_QPS_RTS && !qp_.sends().empty();
 }
 
-bool UnreliableEndpoint::transmit(Outbox& out) {
+bool UnreliableEndpoint::take_turn(Outbox& out, uint32_t burst) {
   deliver_waiting(out.now());
-  for (uint32_t sent = 0; sent < kBurst && has_work() && send_next(out);) ++sent;
+  for (uint32_t sent = 0; sent < burst && has_work() && send_next(out);) ++sent;
   settle();
   return has_work();
 }

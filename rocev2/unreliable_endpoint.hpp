@@ -17,11 +17,13 @@ class UnreliableEndpoint : public Engine::Endpoint {
   ~UnreliableEndpoint() override { drop_waiting(); }
 
   void on_send_posted() final { wake(); }
-  bool transmit(Outbox& out) final;
-  Time next_deadline() const final { return waiting_.empty() ? kNever : retry_; }
+  bool transmit(Outbox& out) override { return take_turn(out, kBurst); }
+  Time next_deadline() const override { return waiting_.empty() ? kNever : retry_; }
 
  protected:
   rdma::QueuePair& qp() const { return qp_; }
+  /// As `transmit`, with up to `burst` packets.
+  bool take_turn(Outbox& out, uint32_t burst);
   /// For a packet that is the QP's to take.
   void take(const Packet& packet, const net::Datagram& datagram, Time now);
   /// Acts on a change of state.

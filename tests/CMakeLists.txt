@@ -16,6 +16,7 @@ add_unit(unit_tests iwarp
   unit/iwarp_codec_test.cpp)
 add_unit(unit_tests roce
   simulation/cm_test.cpp
+  simulation/congestion_test.cpp
   simulation/errors_test.cpp
   simulation/hardware_replay_test.cpp
   simulation/operations_test.cpp

@@ -16,11 +16,12 @@ constexpr Duration kAckPollInterval = 100us;
 
 class RoceBackend final : public Backend {
  public:
-  RoceBackend(Wire& wire, std::optional<uint32_t> first_qpn, Counters& counters)
+  RoceBackend(Wire& wire, const Settings& settings, Counters& counters)
       : link_(wire.open_datagrams()),
         engine_(link_->properties(), counters, secure_random, wire.registry(), link_.get()),
         task_(engine_, *link_) {
-    if (first_qpn) engine_.number_qps_from(*first_qpn);
+    if (settings.first_qpn) engine_.number_qps_from(*settings.first_qpn);
+    engine_.uses_ecn = settings.ecn;
   }
 
   rdma::Transport& transport() override { return engine_; }
@@ -68,7 +69,7 @@ class IwarpBackend final : public Backend {
 
 std::unique_ptr<Backend> open_backend(const Settings& settings, Wire& wire, Counters& counters) {
   if (settings.transport == TransportKind::kRoce) {
-    return std::make_unique<RoceBackend>(wire, settings.first_qpn, counters);
+    return std::make_unique<RoceBackend>(wire, settings, counters);
   }
   return std::make_unique<IwarpBackend>(wire, settings.iwarp, counters);
 }

@@ -153,6 +153,8 @@ constexpr auto kOptions = std::to_array<Option>({
      }},
     {"stretch-timers", "N", "Make every timer N times as long, for a simulated peer", 0,
      [](Settings& settings, Value value) { settings.timer_stretch = number(value, 1U, 100'000U); }},
+    {"ecn", "on|off", "RoCE: send ECN-capable packets, and slow down for CNPs (default: on)", 0,
+     [](Settings& settings, Value value) { settings.ecn = on_or_off(value); }},
     {"mpa-crc", "on|off", "iWARP: ask for CRCs (default: on); either end's wish turns them on", 0,
      [](Settings& settings, Value value) { settings.iwarp.mpa.crc = on_or_off(value); }},
     {"mpa-markers", "on|off", "iWARP: ask the peer to send markers (default: off)", 0,

@@ -48,6 +48,7 @@ struct Settings {
   std::optional<uint32_t> first_qpn;
   std::optional<uint32_t> first_key;
   uint32_t timer_stretch = 1;
+  bool ecn = true;
   /// In these paths, `%p` stands for the process ID.
   std::string capture;
   std::string flight_recorder;

@@ -1,0 +1,40 @@
+#include "rocev2/congestion.hpp"
+
+namespace softrnic::roce {
+namespace {
+
+constexpr uint8_t kBecn = 0x40;
+constexpr size_t kCnpReservedSize = 16;
+/// DSCP 48, as from a ConnectX, so that a CNP does not wait in the queue that it is about.
+constexpr uint8_t kCnpTrafficClass = 48 << 2 | uint8_t(Ecn::kCapable);
+
+}  // namespace
+
+void Congestion::start(bool ecn) {
+  uint8_t& traffic_class = path_.flow.traffic_class;
+  traffic_class =
+      uint8_t(traffic_class >> 2 << 2 | uint8_t(ecn ? Ecn::kCapable : Ecn::kNotCapable));
+  dcqcn_ = {};
+  stop();
+}
+
+void Congestion::on_cnp(Time now) {
+  counters_.add(Counter::kCnpsReceived);
+  if (ecn_of(path_.flow) != Ecn::kNotCapable) dcqcn_.on_cnp(now);
+}
+
+void Congestion::send_cnp(Outbox& out) {
+  Path path = path_;
+  path.flow.traffic_class = kCnpTrafficClass;
+  Headers headers{.opcode = Opcode::kCnp, .migrated = false, .congestion = kBecn};
+  const auto zeros = [](MutableBytes reserved) {
+    Writer(reserved).zeros(reserved.size());
+    return true;
+  };
+  if (!out.send(path, headers, kCnpReservedSize, zeros)) return;
+  counters_.add(Counter::kCnpsSent);
+  owes_cnp_ = false;
+  next_cnp_ = out.now() + kCnpInterval;
+}
+
+}  // namespace softrnic::roce
