@@ -139,7 +139,9 @@ std::unique_ptr<link::FramePort> Wire::open_dpdk(const link::DpdkPortSpec& spec)
     doubts = spec.doubts(settings_.mtu, settings_.eal_arguments, settings_.poll_core);
     net::MacAddress mac{};
     std::unique_ptr<link::FramePort> port(load_dpdk_module(library_directory_)(
-        {spec, settings_.mtu, settings_.eal_arguments, settings_.log_level}, counters_, mac));
+        {spec, settings_.mtu, settings_.eal_arguments, settings_.log_level, settings_.addresses,
+         settings_.vlan, settings_.udp_port},
+        counters_, mac));
     mac_ = mac;
     for (const std::string& doubt : doubts) log(LogLevel::kWarn, "--dpdk {}: {}", spec.name, doubt);
     return port;

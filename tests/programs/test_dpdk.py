@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 import pytest
-from harness.hosts import wait_for
-from harness.programs import run_pair, softrnic_end, started
+from harness.hosts import IS_ROOT, wait_for
+from harness.programs import port_owner, run_pair, softrnic_end, started
 
 
 @pytest.mark.parametrize("role", ["server", "client"])
@@ -73,3 +73,29 @@ def test_a_port_that_cannot_start_says_why(host, softrnic, port, words):
         devinfo.popen.wait()
         with pytest.raises(RuntimeError, match=words):
             devinfo.finish()
+
+
+@pytest.fixture
+def af_xdp(two_hosts, mixed, prefix):
+    if not IS_ROOT:
+        pytest.skip("only root may load an XDP program")
+    end = softrnic_end(two_hosts[1], [str(prefix / "bin/softrnic")])
+    return end.on_dpdk("net_af_xdp0,iface=eth0", "192.0.2.12")
+
+
+@pytest.mark.parametrize("transport", ["roce", "iwarp"])
+def test_af_xdp_shares_an_interface_with_the_kernel(two_hosts, mixed, af_xdp, verify, transport):
+    """The two ends meet over the kernel's TCP, through the same interface."""
+    ends = [end.with_options("--transport", transport) for end in (mixed[0], af_xdp)]
+    output = run_pair(*ends, [verify, "-R", "192.0.2.1", "-n", "6"])
+    assert "verified 224 operations" in output and "libxdp" not in output
+    assert "xdp" not in two_hosts[1].ip("link show eth0")
+
+
+def test_af_xdp_takes_only_its_own_addresses_and_goes_with_its_process(two_hosts, af_xdp):
+    for number, host in enumerate(two_hosts, 1):
+        host.ip(f"address add 2001:db8::{number}/64 dev eth0 nodad")
+    with port_owner(af_xdp, "p0", "--addr", "2001:db8::12/64"):
+        for target in ("192.0.2.12", "2001:db8::12", "192.0.2.2", "2001:db8::2"):
+            assert " 1 received" in two_hosts[0].run("ping", "-c", "1", "-w", "30", target)
+    wait_for(lambda: "xdp" not in two_hosts[1].ip("link show eth0"), "the program to go")

@@ -20,6 +20,7 @@
 #include "stack/link/dpdk/eal.hpp"
 #include "stack/link/dpdk/ethdev.hpp"
 #include "stack/link/dpdk/memif_control.hpp"
+#include "stack/link/dpdk/xdp_filter.hpp"
 #include "stack/net/frame.hpp"
 
 namespace softrnic::link {
@@ -51,7 +52,9 @@ class DpdkPort final : public FramePort {
         interface_(request.spec.kernel_interface_name()),
         restarts_(request.spec.is_memif_client()) {
     borrow_lcore();
+    if (kind_ == Kind::kAfXdp) filter_.emplace(request);
     port_ = set_up_ethdev(request);
+    if (filter_) filter_->attach(request);
     // A memif client cannot start until its server exists.
     const int result = rte_eth_dev_start(port_.id);
     started_ = result == 0;
@@ -170,6 +173,7 @@ class DpdkPort final : public FramePort {
     const auto lock = enter();
     if (!drives_nic() || !std::exchange(started_, false)) return;
     await_last_frames();
+    filter_.reset();
     rte_eth_dev_stop(port_.id);
     rte_eth_dev_close(port_.id);
     port_.fills_tcp_checksums = false;
@@ -248,6 +252,7 @@ class DpdkPort final : public FramePort {
   Kind kind_;
   std::string interface_;
   Descriptor query_socket_;
+  std::optional<XdpFilter> filter_;
   Ethdev port_;
   bool restarts_;
   bool started_ = false;

@@ -10,7 +10,6 @@
 #include <deque>
 #include <filesystem>
 #include <mutex>
-#include <set>
 
 #include "stack/base/error.hpp"
 #include "stack/base/log.hpp"
@@ -45,6 +44,8 @@ ssize_t take_message(void* /*cookie*/, const char* text, size_t size) noexcept t
   return 0;  // The caller is C.
 }
 
+}  // namespace
+
 std::set<int> open_descriptors() {
   std::set<int> descriptors;
   std::error_code ignored;
@@ -55,8 +56,6 @@ std::set<int> open_descriptors() {
   std::erase_if(descriptors, [](int fd) { return fcntl(fd, F_GETFD) < 0; });
   return descriptors;
 }
-
-}  // namespace
 
 void start_eal(std::vector<std::string> arguments) {
   rte_openlog_stream(fopencookie(nullptr, "w", {nullptr, take_message, nullptr, nullptr}));

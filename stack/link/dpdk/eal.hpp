@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,8 @@ namespace softrnic::link {
 
 /// Leaves the caller's affinity, signals and standard output as they were. Throws.
 void start_eal(std::vector<std::string> arguments);
+
+std::set<int> open_descriptors();
 
 /// Marks the descriptors that `action` opens close-on-exec, which DPDK and its drivers do not.
 void closing_on_exec(const std::function<void()>& action);

@@ -17,6 +17,11 @@ struct DpdkRequest {
   uint32_t mtu = 0;
   std::vector<std::string> extra_eal_arguments;
   LogLevel log_level = LogLevel::kWarn;
+
+  // What tells the port's frames from the kernel's.
+  std::vector<net::Cidr> addresses;
+  uint16_t vlan = 0;
+  uint16_t udp_port = 0;
 };
 
 }  // namespace softrnic::link
