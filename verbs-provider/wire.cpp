@@ -118,7 +118,7 @@ std::unique_ptr<link::Link> Wire::open_udp() {
 
 std::pair<std::unique_ptr<link::FramePort>, link::EthernetSettings> Wire::open_frames(
     bool with_faults) {
-  uint8_t slot = settings_.pinned_slot().value_or(0);
+  uint8_t slot = 0;
   auto port = settings_.dpdk ? open_dpdk(*settings_.dpdk) : open_shared(slot);
   port_ = port.get();
   if (sink_ != nullptr) port = std::make_unique<link::CapturePort>(std::move(port), *sink_);
@@ -128,7 +128,8 @@ std::pair<std::unique_ptr<link::FramePort>, link::EthernetSettings> Wire::open_f
   return {std::move(port),
           link::EthernetSettings{mac_.value_or(net::MacAddress()), settings_.addresses,
                                  settings_.gateways, settings_.udp_port, settings_.mtu,
-                                 settings_.vlan, slot, [this](bool up) { on_link_change(up); }}};
+                                 settings_.vlan, slot, [this](bool up) { on_link_change(up); },
+                                 settings_.pinned_slot()}};
 }
 
 // DPDK has the last word on what works. Our doubts say why it did not, or what to expect.

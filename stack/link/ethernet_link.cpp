@@ -4,7 +4,7 @@ namespace softrnic::link {
 
 net::LinkProperties EthernetLink::properties() const {
   return {.udp_port = host_.settings().udp_port,
-          .qpn_prefix = host_.settings().slot,
+          .qpn_prefix = host_.settings().pinned_prefix.value_or(host_.settings().slot),
           .receive_packets = host_.capacity()};
 }
 

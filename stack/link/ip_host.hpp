@@ -30,6 +30,8 @@ struct EthernetSettings {
   uint8_t slot = 0;
   /// Is told when the link goes down or comes back.
   std::function<void(bool up)> on_link_change = [](bool /*up*/) {};
+  /// The top byte of its QP numbers, if that is not `slot`.
+  std::optional<uint8_t> pinned_prefix;
 };
 
 /// The transport protocol above an `IpHost`.

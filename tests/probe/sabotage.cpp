@@ -1,5 +1,6 @@
 // sabotage HOST TOKEN LIBRARY_DIRECTORY: gives a right device one defect after another, and prints
-// what each case that should find it says. The line begins with "found" if it does.
+// what each case that should find it says. The line begins with "found" if it does, and if the
+// device, right again, then passes another case.
 
 #include "stack/base/text.hpp"
 #include "tests/probe/taps.hpp"
@@ -14,7 +15,7 @@ namespace {
 /// Many defects show as silence, so it is short at first. A busy machine gets longer tries.
 constexpr std::array<Duration, 4> kPatiences{300ms, 1s, 3s, 10s};
 
-void try_case(Bench& bench, Stage& stage, const Defect& defect, const Case& one) {
+void try_case(Bench& bench, Stage& stage, const Defect& defect, const Case& one, const Case& next) {
   Result result;
   bool found = false;
   for (const Duration patience : kPatiences) {
@@ -25,7 +26,11 @@ void try_case(Bench& bench, Stage& stage, const Defect& defect, const Case& one)
         result.verdict == Verdict::kFail && result.detail.find(defect.symptom) != std::string::npos;
     if (found) break;
   }
-  fmt::print("{}\t{}\t{}\t{}\n", found ? "found" : "missed", one.name, defect.name, result.detail);
+  stage = {};
+  bench.set_patience(kPatiences.back());
+  const bool spoilt = Runner(bench, "").run(next).verdict != Verdict::kPass;
+  const char* const outcome = spoilt ? "spoilt" : found ? "found" : "missed";
+  fmt::print("{}\t{}\t{}\t{}\n", outcome, one.name, defect.name, result.detail);
 }
 
 void sabotage(const std::string& host, const std::string& token, const std::string& libraries) {
@@ -45,11 +50,13 @@ void sabotage(const std::string& host, const std::string& token, const std::stri
     auto link = tap(wire.open_datagrams(), stage);
     bench = std::make_unique<on_roce::RoceBench>(setting, std::move(link), wire.registry());
   }
+  const std::string transport = iwarp ? "iwarp" : "roce";
+  const Case next = select_cases({transport + ".responder.read.after-write"}).front();
   for (const Defect& defect : iwarp ? iwarp_defects() : roce_defects()) {
     std::vector<std::string> filters = split_list(defect.cases, " ");
     // The brackets make each a pattern for a whole name.
-    for (std::string& filter : filters) filter.insert(0, iwarp ? "iwarp[.]" : "roce[.]");
-    for (const Case& one : select_cases(filters)) try_case(*bench, stage, defect, one);
+    for (std::string& filter : filters) filter.insert(0, transport + "[.]");
+    for (const Case& one : select_cases(filters)) try_case(*bench, stage, defect, one, next);
   }
 }
 

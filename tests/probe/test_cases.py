@@ -1,5 +1,6 @@
 """The prober's cases: softrnic passes them all, and each fails against a wrong device."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -34,7 +35,7 @@ def test_softrnic_passes_every_case(request, link, transport, softrnic, scratch)
         cases = cases_of(run)
         assert named(cases, "fail") == {}
         server.finish()
-    assert set(named(cases, "skip")) <= {"roce.congestion.cnp-sent"}
+    assert named(cases, "skip") == {}
     assert set(cases) == all_cases(softrnic, transport)
     assert len(cases) >= 80 and run.returncode == 0
     assert re.findall(r"(\d+)/\d+  ", run.stderr) == [str(n + 1) for n in range(len(cases))]
@@ -73,22 +74,36 @@ def test_stretched_timers(loopback, softrnic):
     assert case["measurements"][0]["value"] >= 0.6144
 
 
+@contextlib.contextmanager
+def pinned_peer(ends, host, softrnic, their_qp, our_qp):
+    pinned = ends[0].with_options("--first-qpn", hex(their_qp), "--first-key", "4660")
+    with serving(pinned, softrnic[-1]) as (address, _):
+        with static_peer(host.command(), address, ends[1].rdma_address, our_qp) as text:
+            assert f"\nqp = {their_qp:#x}\n" in text and "\nrkey = 0x1234\n" in text
+            yield text
+
+
+def test_pinned_numbers_belong_to_one_process(loopback, host, softrnic):
+    with pinned_peer(loopback, host, softrnic, 0x2a0011, 0x2b0022):
+        rival = loopback[0].with_options("--first-qpn", "0X2A0099")
+        run = subprocess.run(rival.command("ibv_rc_pingpong", "-g", "1"), capture_output=True,
+                             text=True, timeout=60)
+    assert "another process has the QP numbers that begin with 0x2a" in run.stderr
+
+
+def test_a_dpdk_port_has_any_qp_number(memif, host, softrnic, scratch):
+    with pinned_peer(memif, host, softrnic, 2, 0xf00011) as text:
+        (scratch / "peer.ini").write_text(text)
+        cases = cases_of(probe(memif[1], "--static", str(scratch / "peer.ini"), "--json", *PATIENT,
+                               "--filter", "responder.read.sizes"))
+    assert list(named(cases, "pass")) == ["roce.responder.read.sizes"]
+
+
 @pytest.fixture
 def static_file(loopback, host, softrnic, scratch):
-    pinned = loopback[0].with_options("--first-qpn", "0x2A0011", "--first-key", "4660")
-    with serving(pinned, softrnic[-1]) as (address, _):
-        with static_peer(host.command(), address, "127.0.0.1", 0x2b0022) as text:
-            (scratch / "peer.ini").write_text(text)
-            yield scratch / "peer.ini"
-
-
-def test_pinned_numbers(static_file, loopback):
-    assert "\nqp = 0x2a0011\n" in static_file.read_text()
-    assert "\nrkey = 0x1234\n" in static_file.read_text()
-    rival = loopback[0].with_options("--first-qpn", "0x2a0099")
-    run = subprocess.run(rival.command("ibv_rc_pingpong", "-g", "1"), capture_output=True,
-                         text=True, timeout=60)
-    assert "another process has the QP numbers that begin with 0x2a" in run.stderr
+    with pinned_peer(loopback, host, softrnic, 0x2a0011, 0x2b0022) as text:
+        (scratch / "peer.ini").write_text(text)
+        yield scratch / "peer.ini"
 
 
 def test_static_peer(static_file, loopback):

@@ -111,6 +111,13 @@ def test_comparison_of_measurements_and_missing_cases(softrnic, scratch):
     assert "delay" not in run(softrnic, "--compare", first, save("third", 0.0015)).stdout
 
 
+def test_a_device_that_is_not_heard_is_pointed_out(loopback, softrnic):
+    with serving(loopback[0].with_options("--fault", "drop=100%"), softrnic[-1]) as (host, _):
+        done = probe(loopback[1], host, "--filter", "ack.msn", "--patience", "0.2", "--pcap-dir", "")
+    assert "check that UDP port 4791 gets through" in done.stderr
+    assert done.returncode == 1 and "nothing within 200 ms" in done.stdout
+
+
 def test_a_lost_serving_end_still_gives_a_report(loopback, softrnic):
     with serving(loopback[0], softrnic[-1]) as (host, server):
         argv = [*loopback[1].prefix[:-1], "probe", host, "--token", TOKEN, "--pcap-dir", ""]

@@ -12,7 +12,7 @@
 #include "tools/check/words.hpp"
 #include "tools/probe/iwarp/bench.hpp"
 #include "tools/probe/output/report.hpp"
-#include "tools/probe/roce/bench.hpp"
+#include "tools/probe/roce/connection.hpp"
 #include "tools/probe/runner.hpp"
 #include "tools/softrnic/launch.hpp"
 #include "verbs-provider/wire.hpp"
@@ -128,6 +128,12 @@ probe::Report probe_device(const ProbeArguments& arguments, std::vector<probe::C
     auto roce =
         std::make_unique<probe::on_roce::RoceBench>(setting, std::move(link), wire.registry());
     if (peer) roce->use_static_peer(*peer, cases.size() == 1);
+    if (!peer && !warm_up(*roce)) {
+      log(LogLevel::kWarn,
+          "the device does not answer a WRITE from {}; check that UDP port {} gets through both "
+          "ways, and that no NAT is between",
+          setting.ours.address.to_string(), settings.udp_port);
+    }
     bench = std::move(roce);
   }
   probe::Report report = run_cases(*bench, cases, arguments);

@@ -136,6 +136,23 @@ std::optional<Packet> RoceBench::next_packet(Duration limit) {
   return take_next(*this, inbox_, limit);
 }
 
+std::optional<Packet> RoceBench::knock(uint32_t their_qp, Psn psn, roce::RemoteRange place) {
+  constexpr int kKnocks = 10;
+  place.length = sizeof(uint64_t);
+  const Packets write = cut_message({.psn = psn, .remote = place}, true, false,
+                                    fresh_data(place.length), place.length);
+  for (int count = 0; count < kKnocks; ++count) {
+    transmit(their_qp, write);
+    if (auto answer = next_packet(patience() / kKnocks)) {
+      // The earlier knocks may yet be answered too.
+      pause(count * quiet());
+      inbox_.clear();
+      return answer;
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<CmMessage> RoceBench::next_cm_message(Duration limit) {
   return take_next(*this, cm_inbox_, limit);
 }
@@ -155,11 +172,7 @@ void RoceBench::use_static_peer(const StaticPeer& peer, bool expendable) {
   expendable_ = expendable;
   choose_numbers();
   unanswered_ = Psn(peer.psn);
-  const Data word = fresh_data(sizeof(uint64_t));
-  transmit(peer.qp,
-           cut_message({.psn = Psn(peer.psn), .remote = {peer.buffer, peer.rkey, sizeof(uint64_t)}},
-                       true, false, word, peer.mtu));
-  const auto answer = next_packet(patience());
+  const auto answer = knock(peer.qp, Psn(peer.psn), {peer.buffer, peer.rkey});
   if (!answer) {
     refuse(ETIMEDOUT,
            "QP {:#x} at {} does not answer a WRITE; check that it is ready, and that it sends to "

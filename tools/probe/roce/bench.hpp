@@ -37,6 +37,9 @@ class RoceBench final : public Bench, net::DatagramReceiver {
   /// Back to back.
   void transmit(uint32_t their_qp, std::span<const Packet> packets);
   std::optional<Packet> next_packet(Duration limit);
+  /// Repeats a short WRITE until it is answered, since the first may be lost while a link comes up
+  /// or a neighbour is looked for. Returns the answer.
+  std::optional<Packet> knock(uint32_t their_qp, Psn psn, roce::RemoteRange place);
 
   // The CM.
 

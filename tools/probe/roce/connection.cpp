@@ -1,5 +1,7 @@
 #include "tools/probe/roce/connection.hpp"
 
+#include "tools/probe/runner.hpp"
+
 namespace softrnic::probe::on_roce {
 namespace {
 
@@ -44,6 +46,18 @@ Ends connect(RoceBench& bench, const Options& options) {
                                    .rnr_timer = options.rnr_timer}})
                       .number;
   return ends;
+}
+
+bool warm_up(RoceBench& bench) {
+  bool heard = true;
+  const auto knock = [&](Bench& /*same*/) {
+    const Ends ends = connect(bench, {});
+    const Region& buffer = bench.app().buffer();
+    heard = bench.knock(ends.their_qp, ends.our_psn, {buffer.address, buffer.rkey}).has_value();
+  };
+  // Whatever else goes wrong is for the cases to report.
+  Runner(bench, "").run({.run = knock});
+  return heard;
 }
 
 Time Connection::transmit(const Packets& packets) {

@@ -40,6 +40,9 @@ struct Ends {
 /// Sets up a QP without a CM. Skips the case if a static peer's is not like that.
 Ends connect(RoceBench& bench, const Options& options);
 
+/// Makes sure of the path before the first case. Returns false if the device is not heard.
+bool warm_up(RoceBench& bench);
+
 class Connection {
  public:
   Connection(RoceBench& bench, const Ends& ends) : bench_(bench), ends_(ends) {}

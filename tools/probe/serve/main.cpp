@@ -67,7 +67,7 @@ void serve(std::string address, const std::string& device, bool stay) {
     address = name.to_string();
   }
   const std::string token = choose_token();
-  do {
+  while (true) {
     if (!listener) listener.emplace(address);
     say(fmt::format("listening on {}", address));
     while (listener) {
@@ -81,7 +81,8 @@ void serve(std::string address, const std::string& device, bool stay) {
       listener.reset();
       serve_until_gone(channel, session);
     }
-  } while (stay);
+    if (!stay) return;
+  }
 }
 
 }  // namespace
