@@ -99,3 +99,11 @@ def test_af_xdp_takes_only_its_own_addresses_and_goes_with_its_process(two_hosts
         for target in ("192.0.2.12", "2001:db8::12", "192.0.2.2", "2001:db8::2"):
             assert " 1 received" in two_hosts[0].run("ping", "-c", "1", "-w", "30", target)
     wait_for(lambda: "xdp" not in two_hosts[1].ip("link show eth0"), "the program to go")
+
+
+@pytest.mark.parametrize("transport", ["roce", "iwarp"])
+def test_a_full_ring_makes_senders_wait(host, softrnic, scratch, verify, transport):
+    end = softrnic_end(host, softrnic).with_options("--transport", transport)
+    ends = [end.on_dpdk(f"net_memif0,role={role},socket={scratch}/m,rsize=2", f"192.0.2.{number}")
+            for number, role in enumerate(("server", "client"), 1)]
+    assert "verified 112 operations" in run_pair(*ends, [verify, "-R", "192.0.2.1", "-n", "3"])

@@ -49,6 +49,17 @@ def test_perftest_and_datagrams(shared):
     assert "data transfers complete" in output
 
 
+def test_multicast_reaches_the_members_of_both_ports(shared):
+    def mckey(end, *flags):
+        return end.command("stdbuf", "-oL", "mckey", "-m", "239.1.2.3", "-b", end.rdma_address,
+                           *flags)
+
+    with started(mckey(shared[0])) as near, started(mckey(shared[1])) as far:
+        wait_for(lambda: all("joined" in end.output() for end in (near, far)), "the joins")
+        with started(mckey(shared[0], "-s")) as sender:
+            assert all("test complete" in end.finish() for end in (sender, near, far))
+
+
 def test_the_c_interface_of_rdma_cm(on, shared, prefix):
     (end,) = on(shared[0])
     argv = ["env", f"TEST_ADDRESS={end.dpdk_address}", str(prefix / "bin/cm_tests"),
