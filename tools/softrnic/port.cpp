@@ -71,7 +71,8 @@ class PortOwner {
 
   provider::Snapshot snapshot() {
     const std::lock_guard lock(worker_.mutex());
-    provider::Snapshot taken{.transport = "any", .link = "dpdk", .counters = counters_};
+    provider::Snapshot taken{
+        .transport = "any", .link = "dpdk", .devices = {"dpdk0"}, .counters = counters_};
     wire_.count_captured(taken.counters);
     return taken;
   }
