@@ -2,6 +2,8 @@
 #pragma once
 
 #include <fcntl.h>
+// First, or the kernel's header defines its own `sockaddr_in6`.
+#include <netinet/in.h>
 #include <rdma/rdma_user_cm.h>
 
 #include <atomic>
