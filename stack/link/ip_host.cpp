@@ -125,7 +125,11 @@ MutableBytes IpHost::route(const net::Flow& flow, size_t frame_size, net::MacAdd
     hop_ = next_hop(flow.destination);
     const net::MacAddress* const known = neighbours_.resolve(hop_, flow.source, now);
     route_ = known != nullptr ? Route::kWire : Route::kUnresolved;
-    if (known != nullptr) mac = *known;
+    if (known != nullptr) {
+      mac = *known;
+    } else if (flow.unreliable && neighbours_.is_worth_waiting_for(hop_)) {
+      return {};
+    }
   }
 
   if ((route_ == Route::kLoopback || route_ == Route::kWireAndLoopback) && loopback_.full()) {

@@ -50,6 +50,12 @@ void Neighbours::hold(const IpAddress& hop, Frame frame) {
   found->second.held.push_back(std::move(frame));
 }
 
+bool Neighbours::is_worth_waiting_for(const IpAddress& hop) const {
+  const auto found = entries_.find(hop);
+  return found != entries_.end() && found->second.held.size() == kMaxHeldFrames &&
+         found->second.questions <= kHopefulQuestions;
+}
+
 void Neighbours::receive(const Discovery& message, Time now) {
   if (message.sender_mac == own_mac_ || is_group(message.sender_mac)) return;
   const bool asks_us = message.is_question && is_own(message.target);

@@ -22,6 +22,8 @@ class Neighbours {
   /// Shorter than common ACK time-outs, so that a lost question costs a QP no retry.
   static constexpr Duration kAskInterval = 50ms;
   static constexpr int kMaxQuestions = 20;
+  /// After this many, the neighbour is probably not there, and nobody waits for it.
+  static constexpr int kHopefulQuestions = 5;
   static constexpr Duration kLifetime = 30s;
 
   Neighbours(const MacAddress& own_mac, std::vector<IpAddress> own_addresses, Counters& counters);
@@ -35,6 +37,8 @@ class Neighbours {
   const MacAddress* resolve(const IpAddress& hop, const IpAddress& source, Time now);
   /// Keeps a frame for a hop that `resolve` did not know. Its destination is filled in later.
   void hold(const IpAddress& hop, Frame frame);
+  /// Whether `hold` would drop a frame for a hop that may yet answer soon.
+  bool is_worth_waiting_for(const IpAddress& hop) const;
 
   void receive(const Discovery& message, Time now);
   /// Returns the frames that were held for neighbours on which it has now given up.

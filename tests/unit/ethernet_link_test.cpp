@@ -81,6 +81,24 @@ TEST_F(Ethernet, HoldsDatagramsInOrderUntilTheNeighbourAnswers) {
   EXPECT_THAT(b.got, ElementsAre(1, 2, 3));
 }
 
+TEST_F(Ethernet, AnUnreliableSenderWaitsForANeighbourButNotForLong) {
+  constexpr size_t kHeld = net::Neighbours::kMaxHeldFrames;
+  const auto flood = [&](const char* to) {
+    const net::Flow flow{ip("192.0.2.1"), ip(to), 50000, 4791, 0, 64, 0, 0, 0, true};
+    size_t taken = 0;
+    for (; taken < 2 * kHeld && a.link.reserve(flow, 4, now); ++taken) a.link.commit();
+    return taken;
+  };
+  EXPECT_EQ(flood("192.0.2.2"), kHeld);
+  for (int round = 0; round < 8; ++round) exchange();
+  EXPECT_EQ(b.got.size(), kHeld);
+
+  EXPECT_EQ(flood("192.0.2.9"), kHeld);
+  EXPECT_EQ(a.counters[Drop::kNoNeighbour], 0);
+  for (const Time end = now + 300ms; now < end; now += 10ms) exchange();
+  EXPECT_EQ(flood("192.0.2.9"), 2 * kHeld);
+}
+
 TEST_F(Ethernet, LoopsItsOwnAddressBack) {
   send("192.0.2.1", "192.0.2.1", 1);
   exchange();
