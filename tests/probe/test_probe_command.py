@@ -113,7 +113,8 @@ def test_comparison_of_measurements_and_missing_cases(softrnic, scratch):
 
 def test_a_device_that_is_not_heard_is_pointed_out(loopback, softrnic):
     with serving(loopback[0].with_options("--fault", "drop=100%"), softrnic[-1]) as (host, _):
-        done = probe(loopback[1], host, "--filter", "ack.msn", "--patience", "0.2", "--pcap-dir", "")
+        done = probe(loopback[1], host, "--filter", "ack.msn", "--patience", "0.2",
+                     "--pcap-dir", "")
     assert "check that UDP port 4791 gets through" in done.stderr
     assert done.returncode == 1 and "nothing within 200 ms" in done.stdout
 
