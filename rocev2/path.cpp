@@ -54,7 +54,8 @@ net::Flow resolve_address(const ibv_ah_attr& address, const rdma::Port& port) {
   const auto source = port.gid(address.grh.sgid_index);
   if (!source) {
     refuse(address.grh.sgid_index < rdma::kGidTableSize ? ENODATA : EINVAL,
-           "ah_attr.grh.sgid_index {} holds no GID; {}", address.grh.sgid_index, list_gids(port));
+           "ah_attr.grh.sgid_index {} holds no address of the interface; {}",
+           address.grh.sgid_index, list_gids(port));
   }
   const net::IpAddress destination(address.grh.dgid.raw);
   if (destination.is_unspecified()) {

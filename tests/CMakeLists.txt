@@ -24,7 +24,9 @@ add_unit(unit_tests roce
   simulation/random_workload_test.cpp
   simulation/recovery_test.cpp
   simulation/responder_test.cpp
+  simulation/uc_test.cpp
   simulation/ud_test.cpp
+  simulation/xrc_test.cpp
   support/captures.cpp
   support/node.cpp
   support/simulation.cpp)
@@ -48,11 +50,21 @@ target_link_libraries(verify PRIVATE verbs_support Boost::headers CLI11::CLI11 T
 add_executable(verbs_tests verbs/events_test.cpp verbs/objects_test.cpp verbs/process_test.cpp)
 target_link_libraries(verbs_tests PRIVATE verbs_support GTest::gmock_main)
 
-add_executable(cm_tests verbs/cm_test.cpp)
+add_executable(cm_tests verbs/cm_test.cpp verbs/keys_test.cpp verbs/queues_test.cpp)
 target_link_libraries(cm_tests PRIVATE verbs_support GTest::gmock_main)
 
 add_executable(stream verify/stream.cpp)
 target_link_libraries(stream PRIVATE verbs_support Threads::Threads)
+
+add_executable(loader verbs/loader.cpp)
+add_executable(loader_asan verbs/loader.cpp)
+target_compile_options(loader_asan PRIVATE -fsanitize=address)
+target_link_options(loader_asan PRIVATE -fsanitize=address)
+
+pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
+add_executable(mpi_check mpi/main.cpp)
+target_compile_definitions(mpi_check PRIVATE OMPI_SKIP_MPICXX)
+target_link_libraries(mpi_check PRIVATE PkgConfig::mpi)
 
 add_subdirectory(check)
 add_subdirectory(probe)

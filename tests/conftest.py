@@ -8,10 +8,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness.hosts import IS_ROOT, Network, NoNamespaces, join
+from harness.hosts import IS_ROOT, Host, Network, NoNamespaces, join
 from harness.programs import BUILD, on_loopback, on_memif, on_port, port_owner, softrnic_end
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+TEST_PROGRAMS = ["verify", "stream", "verbs_tests", "cm_tests", "mpi_check", "loader",
+                 "loader_asan"]
 
 
 def open_directory(mode):
@@ -26,7 +28,7 @@ def prefix():
     for directory in open_directory(0o755):
         subprocess.run(["cmake", "--install", BUILD, "--prefix", directory], check=True,
                        stdout=subprocess.DEVNULL, umask=0o022)
-        for program in ("verify", "stream", "verbs_tests", "cm_tests"):
+        for program in TEST_PROGRAMS:
             Path(shutil.copy(BUILD / "tests" / program, directory / "bin")).chmod(0o755)
         yield directory
 
@@ -51,6 +53,20 @@ def raw_softrnic(prefix):
 @pytest.fixture(scope="session")
 def verify(prefix):
     return str(prefix / "bin/verify")
+
+
+@pytest.fixture(scope="session")
+def newest_rdma_core(prefix):
+    """Where rdma-core 65 is installed. Its programs find their own libibverbs by RPATH."""
+    if not shutil.which("micromamba"):
+        pytest.skip("needs micromamba")
+    directory = prefix / "rdma-core-65"
+    install = subprocess.run(
+        ["micromamba", "create", "--yes", "--quiet", "--always-copy", "--prefix", directory,
+         "--override-channels", "--channel", "conda-forge", "rdma-core=65"], umask=0o022)
+    if install.returncode != 0:
+        pytest.skip("conda-forge cannot be reached")
+    return directory
 
 
 @pytest.fixture(scope="session")
@@ -91,6 +107,15 @@ def two_hosts(network):
 @pytest.fixture
 def loopback(host, softrnic):
     return on_loopback(softrnic_end(host, softrnic))
+
+
+@pytest.fixture
+def isolated(softrnic):
+    end = softrnic_end(Host(), softrnic, "192.0.2.1").with_options("--isolate")
+    trial = subprocess.run(end.command("true"), capture_output=True, text=True)
+    if "cannot make a user and network namespace" in trial.stderr:
+        pytest.skip(trial.stderr)
+    return end
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libnl-route-3.0)
 
 add_executable(softrnic
   softrnic/check.cpp
+  softrnic/dat_conf.cpp
   softrnic/devices.cpp
   softrnic/isolate.cpp
   softrnic/launch.cpp

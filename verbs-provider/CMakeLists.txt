@@ -42,6 +42,7 @@ configure_file(abi/exports.map.in exports.map @ONLY)
 add_library(shim SHARED
   abi/address_handles.cpp
   abi/cm_hooks.cpp
+  abi/buffers.cpp
   abi/completions.cpp
   abi/devices.cpp
   abi/domains.cpp

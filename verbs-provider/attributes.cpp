@@ -38,8 +38,8 @@ ibv_device_attr device_attributes(const rdma::Port& port) {
   device.max_pd = rdma::kMaxPds;
   device.max_qp_rd_atom = device.max_qp_init_rd_atom = rdma::kMaxReadsAndAtomics;
   device.max_res_rd_atom = rdma::kMaxQps * rdma::kMaxReadsAndAtomics;
-  // They are the CPU's own atomic instructions.
-  device.atomic_cap = IBV_ATOMIC_GLOB;
+  // They are the CPU's own instructions, but UCX takes IBV_ATOMIC_GLOB for no atomics at all.
+  device.atomic_cap = IBV_ATOMIC_HCA;
   device.max_pkeys = 1;
   device.phys_port_cnt = 1;
   if (!port.capabilities.ip_gids) return device;
@@ -94,9 +94,12 @@ size_t gid_table_size(const rdma::Port& port) {
   return port.capabilities.ip_gids ? rdma::kGidTableSize : 1;
 }
 
+// A RoCE port shows a GID 0 even without IPv6, as hardware does, or UCX would pass it over.
 // An iWARP port's one GID is its MAC, as on siw. Loopback has none, and would seem to have no GID.
 std::optional<net::IpAddress> visible_gid(const rdma::Port& port, size_t index) {
-  if (port.capabilities.ip_gids) return port.gid(index);
+  if (port.capabilities.ip_gids) {
+    return index == 0 && !port.gid(0) ? net::IpAddress::link_local(port.mac) : port.gid(index);
+  }
   std::array<uint8_t, 16> gid{};
   Writer out(gid);
   if (port.mac != net::MacAddress{}) {

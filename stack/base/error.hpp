@@ -19,6 +19,12 @@ class Error : public std::runtime_error {
   int code_;
 };
 
+/// One that programs provoke in order to find a limit, so that it is no cause for a warning.
+class ExpectedError : public Error {
+ public:
+  using Error::Error;
+};
+
 inline std::string describe_errno(int code) { return std::generic_category().message(code); }
 
 template <typename... Args>

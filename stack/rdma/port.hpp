@@ -50,11 +50,13 @@ struct Port {
   }
 
   /// librdmacm tells devices apart by their GUIDs. So an interface without a MAC gets one of its
-  /// own, and the MAC is not padded with ff:fe as a real RNIC on the same interface pads it.
+  /// own, and the MAC is not padded with ff:fe as a real RNIC on the same interface pads it. It
+  /// also sorts by them, and libfabric takes the first device, so loopback's is the highest.
   uint64_t guid() const {
+    if (mac == net::MacAddress{}) return 0xfeff'ffff'ffff'ffff - interface_index;
     auto bytes = net::eui64(mac);
     bytes[4] = 0xff;
-    return Reader(bytes).u64() + (mac == net::MacAddress{} ? interface_index : 0);
+    return Reader(bytes).u64();
   }
 };
 

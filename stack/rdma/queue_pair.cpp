@@ -26,7 +26,12 @@ QueuePair::Setup granted(QueuePair::Setup setup) {
   }
   grant(cap.max_send_wr, "max_send_wr", 0, kMaxQueueDepth);
   grant(cap.max_send_sge, "max_send_sge", 1, kMaxSges);
-  grant(cap.max_inline_data, "max_inline_data", kLeastInlineData, kMaxInlineData);
+  // No query tells this limit, so libfabric searches for it.
+  if (cap.max_inline_data > kMaxInlineData) {
+    throw ExpectedError(EINVAL, fmt::format("cap.max_inline_data is {}; the limit is {}",
+                                            cap.max_inline_data, kMaxInlineData));
+  }
+  cap.max_inline_data = std::max(cap.max_inline_data, kLeastInlineData);
   if (setup.srq != nullptr || setup.receive_cq == nullptr) {
     cap.max_recv_wr = cap.max_recv_sge = 0;
     return setup;

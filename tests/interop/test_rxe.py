@@ -1,7 +1,12 @@
 """softrnic against Linux's rxe in a QEMU guest: both links, both roles."""
 
+import os
+
 import pytest
-from harness.programs import PERFTESTS, perftest_rows, run_cm_pair, run_pair, started
+from harness.hosts import wait_for
+from harness.programs import (
+    PERFTESTS, perftest_rows, run_client, run_cm_pair, run_pair, started,
+)
 
 pytestmark = pytest.mark.parametrize("guest", ["rxe"], indirect=True)
 
@@ -59,3 +64,37 @@ def test_udaddy(pair, ours):
 
 def test_ud_pingpong(pair, ours):
     assert "20 iters in" in run_pair(*pair(ours), ["ibv_ud_pingpong", "-g", "1", "-n", "20", "-c"])
+
+
+@pytest.mark.parametrize("program", ["ibv_uc_pingpong", "ibv_srq_pingpong"])
+def test_other_pingpongs(pair, ours, program):
+    output = run_pair(*pair(ours), [program, "-g", "1", "-n", "20", "-c"])
+    assert "20 iters in" in output and "invalid data" not in output
+
+
+@pytest.mark.parametrize("program", [
+    "ib_send_bw -c UC", "ib_write_bw -c UC", "ib_send_bw --use-srq", "ib_send_bw -c UD -s 1024"])
+def test_perftest_on_other_qps(pair, ours, program):
+    name, *flags = program.split()
+    argv = [name, *PERFTEST, "-n", "20", "-s", "4096", *flags]
+    assert len(perftest_rows(run_pair(*pair(ours), argv))) == 1
+
+
+def test_multicast(pair, ours):
+    receiver, sender = pair(ours)
+    argv = ["mckey", "-m", "239.1.2.3", "-b"]
+    with started(receiver.command("stdbuf", "-oL", *argv, receiver.rdma_address)) as receiving:
+        wait_for(lambda: "receiving data" in receiving.output(), "the receiver", 120)
+        run_client(sender.command(*argv, sender.rdma_address, "-s"), receiving)
+        assert "data transfers complete" in receiving.finish()
+
+
+def test_windows_and_send_with_invalidate(pair, ours, verify):
+    argv = [verify, "-n", "0", "-u", "17", "--windows"]
+    assert "verified 9 operations" in run_pair(*pair(ours), argv)
+
+
+@pytest.mark.skipif(os.environ.get("KERNEL_PEER_SERIES") != "6.12", reason="Linux 6.1 lacks it")
+def test_atomic_write(pair, ours, verify):
+    argv = [verify, "-n", "0", "-u", "17", "--atomic-write"]
+    assert "verified 1 operations" in run_pair(*pair(ours), argv)

@@ -94,10 +94,19 @@ def exports(library):
     return {row.split()[2] for row in rows if row.split()[1] != "A"}
 
 
+def test_every_verb_of_rdma_core_65_exists(prefix, newest_rdma_core):
+    directory = prefix / "lib/softrnic"
+    wanted = {name for name in exports(newest_rdma_core / "lib/libibverbs.so.1")
+              if "@@IBVERBS_1." in name}
+    assert len(wanted) > 90
+    assert wanted <= exports(directory / "libibverbs.so.1") | exports(
+        directory / "libibverbs-system.so.1")
+
+
 # These take no object, take one that our devices never create, or use only its public fields.
 NEED_NO_WRAPPER = re.compile(
-    r".*(_str|_srq|_from_kern|_to_kern|fork.*|sysfs.*|rate.*)$|ibv_(ack_.*|unimport_dm"
-    r"|import_device|get_device_name)$")
+    r".*(_str|_from_kern|_to_kern|fork.*|sysfs.*|rate.*)$|ibv_(ack_.*|unimport_dm"
+    r"|get_device_name)$")
 
 
 def test_every_verb_that_takes_our_objects_is_wrapped_at_its_version(prefix):

@@ -25,6 +25,11 @@ def test_every_byte_arrives_through_faults(request, link, verify, stats):
         assert stats["server"][name] > 0
 
 
+def test_windows_and_atomic_writes_between_processes(veth, verify):
+    output = run_pair(*veth, [verify, "-n", "0", "--windows", "--atomic-write"])
+    assert "verified 10 operations" in output
+
+
 def test_gso_packets_have_the_ids_that_their_icrcs_cover(two_hosts, veth, af_packet, verify, stats):
     """The kernel segments in software here, and the DPDK end reads the real IPv4 header."""
     two_hosts[0].run("ethtool", "-K", "eth0", "tx-udp-segmentation", "off")

@@ -75,3 +75,28 @@ def test_datagrams_between_local_processes_wait_rather_than_drop(request, link, 
     argv = ["ib_send_bw", "-F", "-c", "UD", "-s", "4096", "-r", "16", "-n", "50000"]
     run_pair(stats.on(server, "server"), client, argv)
     assert (stats["server"]["packets_received"], stats["server"]["no_receive"]) == (50000, 0)
+
+
+@pytest.mark.parametrize("program, result", [
+    ("ibv_uc_pingpong -c", "1000 iters in"),
+    ("ibv_srq_pingpong -c", "1000 iters in"),
+    ("ibv_xsrq_pingpong -m 1024", "success"),
+    ("ibv_rc_pingpong -c --new_send --ts", "1000 iters in"),
+    ("ibv_rc_pingpong -c --odp --prefetch", "1000 iters in"),
+    ("ibv_rc_pingpong -c --iodp", "1000 iters in"),
+])
+@pytest.mark.parametrize("link", ["veth", "memif"])
+def test_other_pingpongs(request, link, program, result):
+    output = run_pair(*request.getfixturevalue(link), [*program.split(), "-g", "1"])
+    assert result in output
+    assert "invalid data" not in output
+
+
+@pytest.mark.parametrize("program", [
+    "ib_send_bw -c UC", "ib_send_bw -c XRC", "ib_send_bw --use-srq", "ib_send_bw --odp",
+    "ib_write_bw -c UC", "ib_write_bw -c XRC", "ib_read_bw -c XRC", "ib_atomic_bw -c XRC",
+])
+@pytest.mark.parametrize("link", ["loopback", "memif"])
+def test_perftest_on_other_qps(request, link, program):
+    output = run_pair(*request.getfixturevalue(link), [*program.split(), "-F"])
+    assert len(perftest_rows(output)) == 1

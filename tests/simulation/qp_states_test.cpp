@@ -44,7 +44,7 @@ TEST_F(RcPair, NamesTheFieldThatIsWrong) {
   };
   refuses(EINVAL, "to RTR: RoCE needs ah_attr.is_global = 1 and a GID; index 1 is 192.0.2.1",
           [](auto& attr) { attr.ah_attr.is_global = 0; });
-  refuses(ENODATA, "sgid_index 0 holds no GID",
+  refuses(ENODATA, "sgid_index 0 holds no address",
           [](auto& attr) { attr.ah_attr.grh.sgid_index = 0; });
   refuses(
       EINVAL, "different IP versions", [](auto&) {}, "2001:db8::2");

@@ -176,5 +176,19 @@ TEST_F(RcPair, TakesNoCreditsFromAcksAndNoAckForWhatWasNotSent) {
   EXPECT_EQ(sent_by(a).size(), 2);
 }
 
+TEST_F(RcPair, AnAtomicWriteRunsOnceWhenItsAnswerIsLost) {
+  connect();
+  lose = [this, lost = false](const Seen& packet) mutable {
+    if (packet.from != &b || std::exchange(lost, true)) return false;
+    EXPECT_EQ(std::exchange(b.word(64), 7), a.word(0));
+    return true;
+  };
+  a.post(work(IBV_WR_ATOMIC_WRITE, 8, 0, 64));
+  run();
+  EXPECT_THAT(opcodes_of(a), ElementsAre(Opcode(0x1d), Opcode(0x1d)));
+  EXPECT_THAT(a.completions(), ElementsAre(testing::Field(&ibv_wc::opcode, IBV_WC_ATOMIC_WRITE)));
+  EXPECT_EQ(b.word(64), 7);
+}
+
 }  // namespace
 }  // namespace softrnic::test

@@ -47,6 +47,7 @@ int Node::post(Work work, rdma::QueuePair* pair) {
   request.opcode = work.opcode;
   request.send_flags = work.flags;
   request.imm_data = work.immediate;
+  request.qp_type.xrc.remote_srqn = work.srq;
   if (work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || work.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
     request.wr.atomic = {work.remote_address, work.compare_or_add, work.swap, work.rkey};
   } else if (qp_type == IBV_QPT_UD) {

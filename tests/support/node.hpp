@@ -28,6 +28,8 @@ struct Work {
   /// For a datagram, whose Q_Key is `rkey`.
   ibv_ah* address = nullptr;
   uint32_t remote_qp = 0;
+  /// With XRC.
+  uint32_t srq = 0;
 };
 
 /// A PD, a CQ, a QP, and a registered buffer of random bytes at iova kBase.

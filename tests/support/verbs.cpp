@@ -44,9 +44,13 @@ Handle<ibv_cq> Device::create_cq(int entries, ibv_comp_channel* channel) const {
              "ibv_create_cq");
 }
 
-Handle<ibv_qp> Device::create_qp(ibv_cq* cq, ibv_qp_cap capacity) const {
-  ibv_qp_init_attr init{.send_cq = cq, .recv_cq = cq, .cap = capacity, .qp_type = IBV_QPT_RC};
-  return own(ibv_create_qp(pd.get(), &init), ibv_destroy_qp, "ibv_create_qp");
+Handle<ibv_qp> Device::create_qp(ibv_cq* cq, ibv_qp_cap capacity,
+                                 uint64_t extended_operations) const {
+  ibv_qp_init_attr_ex init{nullptr, cq, cq, nullptr, capacity, IBV_QPT_RC, 0, IBV_QP_INIT_ATTR_PD,
+                           pd.get()};
+  init.send_ops_flags = extended_operations;
+  if (extended_operations != 0) init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  return own(ibv_create_qp_ex(context.get(), &init), ibv_destroy_qp, "ibv_create_qp_ex");
 }
 
 Address Device::address_of(const ibv_qp* qp) const {

@@ -34,12 +34,16 @@ struct Address {
 };
 
 struct Device {
+  static constexpr ibv_qp_cap kCapacity{256, 256, 4, 4, 256};
+
   /// The first device, if `name` is empty.
   explicit Device(const std::string& name = "", uint8_t gid = 1);
 
   Handle<ibv_mr> register_memory(std::span<uint8_t> memory, int rights = kAllRights) const;
   Handle<ibv_cq> create_cq(int entries = 1024, ibv_comp_channel* channel = nullptr) const;
-  Handle<ibv_qp> create_qp(ibv_cq* cq, ibv_qp_cap capacity = {256, 256, 4, 4, 256}) const;
+  /// With any `extended_operations`, it has the `ibv_wr_*` interface.
+  Handle<ibv_qp> create_qp(ibv_cq* cq, ibv_qp_cap capacity = kCapacity,
+                           uint64_t extended_operations = 0) const;
 
   Address address_of(const ibv_qp* qp) const;
   /// Takes `qp` to RTS.

@@ -11,19 +11,12 @@
 #include <optional>
 #include <thread>
 
-#include "tests/support/rdma_cm.hpp"
-#include "tests/verbs/loopback.hpp"
+#include "tests/verbs/connected.hpp"
 
 namespace softrnic::test {
 namespace {
 
 using Id = Handle<rdma_cm_id>;
-
-/// One of the device's own addresses, which on the DPDK link the test is told.
-std::string own_address() {
-  const char* const given = std::getenv("TEST_ADDRESS");
-  return given != nullptr ? given : "127.0.0.1";
-}
 
 bool has_kernel_addresses() { return std::getenv("TEST_ADDRESS") == nullptr; }
 bool is_iwarp(const Id& id) { return id->verbs->device->transport_type == IBV_TRANSPORT_IWARP; }
@@ -100,6 +93,17 @@ TEST_F(Cm, ARejectionCarriesPrivateData) {
   const Event event = client_events.expect(RDMA_CM_EVENT_REJECTED);
   EXPECT_EQ(event.status, is_iwarp(client) ? -ECONNREFUSED : 28);
   EXPECT_EQ(text_of(event), "no");
+}
+
+TEST_F(Cm, AnEphemeralPortMayListenJustAfterItsClientConnects) {
+  listener = server_events.create_id();
+  sockaddr_storage any = socket_address("0.0.0.0", 0);
+  ASSERT_EQ(rdma_bind_addr(listener.get(), generic(any)), 0);
+  const Id client = dial();
+  ASSERT_FALSE(readable(client_events.get()->fd, 20));
+  ASSERT_EQ(rdma_listen(listener.get(), 1), 0);
+  const Id server = answer();
+  client_events.expect(RDMA_CM_EVENT_ESTABLISHED);
 }
 
 TEST_F(Cm, NoListenerIsARejection) {

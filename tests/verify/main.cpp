@@ -33,6 +33,8 @@ struct Options {
   int timeout = 14;
   /// The server's RDMA address, if rdma_cm is to connect the QPs.
   std::string cm_address;
+  bool windows = false;
+  bool atomic_write = false;
 };
 
 template <typename... Args>
@@ -104,6 +106,61 @@ class Verifier {
     operations_ += ours.operations.size() * (size_t{requests} + size_t{responds});
   }
 
+  /// Each end writes through a type 2 window of the other, and invalidates it with a SEND. Only
+  /// an invalid window can be bound again.
+  void swap_windows() {
+    std::array<uint8_t, 16> memory{};
+    const auto region = device_.register_memory(memory, kAllRights | IBV_ACCESS_MW_BIND);
+    const auto window =
+        own(ibv_alloc_mw(device_.pd.get(), IBV_MW_TYPE_2), ibv_dealloc_mw, "a window");
+    ibv_sge own_half{sge_of(*region, 8, 0).addr, 8, window->rkey};
+    for (uint8_t round = 1; round <= 3; ++round) {
+      own_half.lkey = ibv_inc_rkey(own_half.lkey);
+      ibv_send_wr request{.opcode = IBV_WR_BIND_MW};
+      request.bind_mw = {
+          window.get(), own_half.lkey, {region.get(), own_half.addr, 8, IBV_ACCESS_REMOTE_WRITE}};
+      execute(request);
+      ibv_recv_wr receive{};
+      ibv_recv_wr* bad = nullptr;
+      require(ibv_post_recv(qp_.get(), &receive, &bad) == 0, "ibv_post_recv");
+      const ibv_sge remote = exchange(own_half);
+
+      memory[0] = round;
+      ibv_sge source = sge_of(*region, 0, 8);
+      request = {0, nullptr, &source, 1, IBV_WR_RDMA_WRITE};
+      request.wr.rdma = {remote.addr, remote.lkey};
+      post(request);
+      post({.opcode = IBV_WR_SEND_WITH_INV,
+            .send_flags = IBV_SEND_SIGNALED,
+            .invalidate_rkey = remote.lkey});
+      for (const ibv_wc& completion : {await(cq_.get()), await(cq_.get())}) {
+        expect(completion.status == IBV_WC_SUCCESS, "a SEND with invalidate has failed");
+        expect(completion.opcode != IBV_WC_RECV || ((completion.wc_flags & IBV_WC_WITH_INV) != 0 &&
+                                                    completion.invalidated_rkey == own_half.lkey),
+               "the receive does not name the invalidated key");
+      }
+      expect(memory[8] == round, "the WRITE through the window has not arrived");
+      operations_ += 3;
+    }
+    exchange(0);
+  }
+
+  void swap_atomic_writes() {
+    const uint64_t value = 0x0102030405060708;
+    uint64_t word = 0;
+    const auto region = device_.register_memory({reinterpret_cast<uint8_t*>(&word), sizeof word});
+    const ibv_sge remote = exchange(sge_with_rkey(*region));
+    ibv_qp_ex* const qp = ibv_qp_to_qp_ex(qp_.get());
+    ibv_wr_start(qp);
+    qp->wr_flags = IBV_SEND_SIGNALED;
+    ibv_wr_atomic_write(qp, remote.lkey, remote.addr, &value);
+    require(ibv_wr_complete(qp) == 0, "ibv_wr_complete");
+    expect(await(cq_.get()).status == IBV_WC_SUCCESS, "the atomic write has failed");
+    exchange(0);
+    expect(word == value, "the atomic write has left {:#x}", word);
+    ++operations_;
+  }
+
   size_t operations() const { return operations_; }
 
  private:
@@ -140,11 +197,17 @@ class Verifier {
   }
 
   /// On iWARP a WRITE completes before it arrives, but a READ behind it does not.
-  void await_arrival() {
-    ibv_send_wr request{.opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED};
+  void await_arrival() { execute({.opcode = IBV_WR_RDMA_READ}); }
+
+  void post(ibv_send_wr request) {
     ibv_send_wr* bad = nullptr;
     require(ibv_post_send(qp_.get(), &request, &bad) == 0, "ibv_post_send");
-    expect(await(cq_.get()).status == IBV_WC_SUCCESS, "the last READ has failed");
+  }
+
+  void execute(ibv_send_wr request) {
+    request.send_flags = IBV_SEND_SIGNALED;
+    post(request);
+    expect(await(cq_.get()).status == IBV_WC_SUCCESS, "opcode {} has failed", int(request.opcode));
   }
 
   static ibv_sge sge_with_rkey(const ibv_mr& region) {
@@ -197,8 +260,7 @@ class Verifier {
       } else {
         request.wr.rdma = {address, remote.lkey};
       }
-      ibv_send_wr* bad = nullptr;
-      require(ibv_post_send(qp_.get(), &request, &bad) == 0, "ibv_post_send");
+      post(request);
       explicit_bzero(scratch.data(), scratch.size());
       if ((operation.flags & IBV_SEND_SIGNALED) != 0) sends_.push_back(&operation);
     }
@@ -232,7 +294,8 @@ class Verifier {
   const Options& options_;
   Device device_;
   Handle<ibv_cq> cq_ = device_.create_cq();
-  Handle<ibv_qp> qp_ = device_.create_qp(cq_.get());
+  Handle<ibv_qp> qp_ = device_.create_qp(cq_.get(), Device::kCapacity,
+                                         options_.atomic_write ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
   asio::io_context context_;
   tcp::socket socket_{context_};
   std::optional<EventChannel> events_;
@@ -256,10 +319,14 @@ int main(int argc, char** argv) try {
   app.add_option("-s,--max-length", options.max_length);
   app.add_option("-u,--timeout", options.timeout, "The QP's ACK time-out code");
   app.add_option("-R,--rdma-cm", options.cm_address, "Connect by rdma_cm to this server address");
+  app.add_flag("--windows", options.windows, "Also bind and invalidate memory windows");
+  app.add_flag("--atomic-write", options.atomic_write, "Also try an atomic write");
   app.add_option("HOST", options.host, "The server's IP address");
   CLI11_PARSE(app, argc, argv);
   softrnic::test::Verifier verifier(options);
   for (uint64_t round = 0; round < options.rounds; ++round) verifier.run_round(round);
+  if (options.windows) verifier.swap_windows();
+  if (options.atomic_write) verifier.swap_atomic_writes();
   fmt::print("verified {} operations\n", verifier.operations());
   return 0;
 } catch (const std::exception& error) {

@@ -42,6 +42,10 @@ class Host:
     def ip(self, words: str) -> str:
         return self.run("ip", *words.split())
 
+    def await_carrier(self, name: str) -> None:
+        wait_for(lambda: json.loads(self.ip(f"-json link show {name}"))[0]["operstate"] == "UP",
+                 "the carrier")
+
     def listens(self, port: int) -> bool:
         tables = [Path(f"/proc/{self.pid}/net/{name}") for name in ("tcp", "tcp6")]
         rows = [row.split() for t in tables if t.exists() for row in t.read_text().splitlines()]
@@ -98,10 +102,5 @@ def join(first: Host, second: Host, name: str = "eth0", subnet: int = 2) -> None
         host.ip(f"address add 192.0.{subnet}.{number}/24 dev {name}")
         host.ip(f"address add fe80::{number}/64 dev {name} nodad")
         host.ip(f"link set {name} up")
-    wait_for(
-        lambda: all(
-            json.loads(host.ip(f"-json link show {name}"))[0]["operstate"] == "UP"
-            for host in (first, second)
-        ),
-        "the carrier",
-    )
+    for host in (first, second):
+        host.await_carrier(name)

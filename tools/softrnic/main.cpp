@@ -7,6 +7,7 @@
 
 #include "stack/base/error.hpp"
 #include "tools/softrnic/check.hpp"
+#include "tools/softrnic/dat_conf.hpp"
 #include "tools/softrnic/devices.hpp"
 #include "tools/softrnic/launch.hpp"
 #include "tools/softrnic/port.hpp"
@@ -162,7 +163,9 @@ int run(int argc, char** argv) {
   bool json = false;
   CLI::App& devices = add_command(app, "devices", "List the devices, and what is wrong with them",
                                   "softrnic devices --json");
-  devices.add_flag("--json", json, "Print JSON");
+  bool dat_conf = false;
+  devices.add_flag("--dat-conf", dat_conf, "Print a dat.conf for uDAPL programs")
+      ->excludes(devices.add_flag("--json", json, "Print JSON"));
   bool watch = false;
   CLI::App& stats = *app.add_subcommand("stats", "Show the QPs and counters of running processes");
   stats.add_flag("--json", json, "Print JSON");
@@ -185,9 +188,12 @@ int run(int argc, char** argv) {
   if (check) return run_check(check_arguments);
   if (probe) return run_probe(probe_arguments);
   if (env) {
-    if (isolated)
+    if (isolated) {
       refuse(EINVAL, "--isolate cannot move a shell; use softrnic run --isolate -- bash");
+    }
     print_exports();
+  } else if (dat_conf) {
+    print_dat_conf();
   } else if (devices) {
     print_devices(json);
   } else if (port) {

@@ -13,12 +13,15 @@ void* system_symbol(const char* name) {
 }
 
 int report_exception(const char* verb) noexcept {
-  const auto report = [verb](const std::exception& error, int code) {
-    log(LogLevel::kWarn, "{}: {}", verb, error.what());
+  const auto report = [verb](const std::exception& error, int code,
+                             LogLevel level = LogLevel::kWarn) {
+    log(level, "{}: {}", verb, error.what());
     return code;
   };
   try {
     throw;
+  } catch (const ExpectedError& error) {
+    return report(error, error.code(), LogLevel::kDebug);
   } catch (const Error& error) {
     return report(error, error.code());
   } catch (const std::system_error& error) {

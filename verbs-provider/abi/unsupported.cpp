@@ -10,12 +10,14 @@ using namespace softrnic::provider;
 
 namespace {
 
-/// Calls the system's verb on a real RNIC, and fails with EOPNOTSUPP otherwise.
+/// Calls the system's verb on a real RNIC, and fails with EOPNOTSUPP otherwise. The `context` is
+/// null for an object that cannot be ours.
 template <typename Result, typename... Parameters>
 Result forward_or_refuse(const char* verb, const ibv_context* context,
                          Result (*system_verb)(Parameters...),
                          std::type_identity_t<Parameters>... arguments) {
-  if (!is_ours(context) && system_verb != nullptr) return system_verb(arguments...);
+  const bool ours = context != nullptr && is_ours(context);
+  if (!ours && system_verb != nullptr) return system_verb(arguments...);
   guarded(verb, [] { refuse(EOPNOTSUPP, "not supported"); });
   if constexpr (std::is_pointer_v<Result>) {
     return nullptr;
@@ -64,9 +66,9 @@ SOFTRNIC_EXPORT ibv_dm* ibv_import_dm(ibv_context* context, uint32_t dm_handle) 
   return REFUSE(ibv_import_dm, context, context, dm_handle);
 }
 
-// The verbs of rdma-core 45 to 65, for programs that were built against one of those.
+// The verbs of rdma-core 45 to 65. A program that was built against one of those may not even
+// start unless all that it names exist.
 
-struct ibv_buf;
 struct ibv_comp_cntr;
 struct ibv_comp_cntr_caps;
 struct ibv_comp_cntr_init_attr;
@@ -87,15 +89,6 @@ SOFTRNIC_EXPORT int ibv_query_port_speed(ibv_context* context, uint32_t port_num
   return REFUSE(ibv_query_port_speed, context, context, port_num, speed);
 }
 
-SOFTRNIC_EXPORT void* ibv_alloc_buf(ibv_pd* pd, size_t size, ibv_buf** buf) {
-  return REFUSE(ibv_alloc_buf, pd->context, pd, size, buf);
-}
-
-SOFTRNIC_EXPORT ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, size_t length,
-                                       int access) {
-  return REFUSE(ibv_reg_buf_mr, pd->context, pd, buf, addr, length, access);
-}
-
 SOFTRNIC_EXPORT int _ibv_query_comp_cntr_caps(ibv_context* context, ibv_comp_cntr_caps* caps,
                                               size_t caps_size) {
   return REFUSE(_ibv_query_comp_cntr_caps, context, context, caps, caps_size);
@@ -109,4 +102,32 @@ SOFTRNIC_EXPORT ibv_comp_cntr* ibv_create_comp_cntr(ibv_context* context,
 SOFTRNIC_EXPORT int ibv_qp_attach_comp_cntr(ibv_qp* qp, ibv_comp_cntr* counter,
                                             ibv_qp_attach_comp_cntr_attr* attr) {
   return REFUSE(ibv_qp_attach_comp_cntr, qp->context, qp, counter, attr);
+}
+
+SOFTRNIC_EXPORT int ibv_dealloc_dmah(ibv_dmah* dmah) {
+  return REFUSE(ibv_dealloc_dmah, nullptr, dmah);
+}
+
+SOFTRNIC_EXPORT int ibv_destroy_comp_cntr(ibv_comp_cntr* counter) {
+  return REFUSE(ibv_destroy_comp_cntr, nullptr, counter);
+}
+
+#define COUNTER_VERB(name, Value)                                 \
+  SOFTRNIC_EXPORT int name(ibv_comp_cntr* counter, Value value) { \
+    return REFUSE(name, nullptr, counter, value);                 \
+  }
+
+COUNTER_VERB(ibv_set_comp_cntr, uint64_t)
+COUNTER_VERB(ibv_set_err_comp_cntr, uint64_t)
+COUNTER_VERB(ibv_inc_comp_cntr, uint64_t)
+COUNTER_VERB(ibv_inc_err_comp_cntr, uint64_t)
+COUNTER_VERB(ibv_read_comp_cntr, uint64_t*)
+COUNTER_VERB(ibv_read_err_comp_cntr, uint64_t*)
+
+// It returns a descriptor, and so fails with -1.
+SOFTRNIC_EXPORT int ibv_dm_export_dmabuf_fd(ibv_dm* dm) {
+  auto* const system_verb = SYSTEM_VERB(ibv_dm_export_dmabuf_fd);
+  if (system_verb != nullptr) return system_verb(dm);
+  errno = EOPNOTSUPP;
+  return -1;
 }

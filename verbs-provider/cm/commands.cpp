@@ -118,6 +118,8 @@ class Call {
     }
     if (!any && !port) refuse(EADDRNOTAVAIL, "no device has {}", name->address.to_string());
     id.bind(*name);
+    // In Linux a loopback address selects no device, and libfabric binds one to list them all.
+    if (name->address.is_loopback() && service_.nic().settings().netdevs.size() != 1) return;
     id.port = std::move(port);
   }
 

@@ -8,6 +8,8 @@ namespace {
 /// Linux's `net.rdma_ucm.max_backlog`.
 constexpr uint32_t kMaxBacklog = 1024;
 constexpr int kKnocks = 2s / rdma::kKnockPause;
+constexpr int kBriefKnocks = 300ms / rdma::kKnockPause;
+constexpr uint16_t kLowestEphemeralPort = 32768;
 
 }  // namespace
 
@@ -34,9 +36,11 @@ void Id::listen(uint32_t backlog) {
 }
 
 // perftest's server listens a second time while its client already connects, and the client
-// crashes if it is first. So a server that this process is connected to gets a moment.
+// crashes if it is first. So a server that this process is connected to gets a moment. So does an
+// ephemeral port, which qperf's server names to its client before it listens there.
 void Id::connect(const rdma::Port& from, const rdma::ConnectionParameters& parameters) {
-  route.knocks = owner_.reached.contains({route.remote.address, route.remote.port}) ? kKnocks : 0;
+  route.knocks = route.remote.port >= kLowestEphemeralPort ? kBriefKnocks : 0;
+  if (owner_.reached.contains({route.remote.address, route.remote.port})) route.knocks = kKnocks;
   connector().connect(route, from, parameters);
   state = State::kConnected;
   active_ = true;

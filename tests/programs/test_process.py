@@ -1,0 +1,75 @@
+"""Life in a real process: other loaders, debuggers, a private network and a changing one."""
+
+import json
+import subprocess
+
+import pytest
+from harness.hosts import wait_for
+from harness.programs import run_cm_pair, run_pair, started
+
+
+def output_of(end, *argv):
+    with started(end.command(*argv)) as process:
+        return process.finish()
+
+
+@pytest.mark.parametrize("library", ["libibverbs.so", "libibverbs.so.1"])
+@pytest.mark.parametrize("program", ["loader", "loader_asan"])
+def test_dlopen_system_and_exit(loopback, prefix, program, library):
+    assert output_of(loopback[0], str(prefix / "bin" / program), library) == "wrote 2\n"
+
+
+@pytest.mark.parametrize("tool", [
+    "valgrind --quiet --error-exitcode=1 --fair-sched=yes",
+    "gdb --batch --nx --return-child-result --eval-command=run --args",
+], ids=["valgrind", "gdb"])
+def test_under_a_debugger(loopback, prefix, tool):
+    assert "wrote 2\n" in output_of(loopback[0], *tool.split(), str(prefix / "bin/loader"))
+
+
+@pytest.mark.parametrize("transport", ["roce", "iwarp"])
+def test_changes_of_the_interface_are_async_events(two_hosts, veth, transport):
+    host, peer = two_hosts
+    end = veth[0].with_options("--transport", transport)
+    with started(end.command("ibv_asyncwatch", "-d", f"{transport}_eth0")) as watch:
+        wait_for(lambda: "async event FD" in watch.output(), "the watcher")
+        if transport == "roce":
+            host.ip("address add 192.0.2.77/24 dev eth0")
+            wait_for(lambda: "IBV_EVENT_GID_CHANGE" in watch.output(), "the GID event")
+        peer.ip("link set eth0 down")
+        wait_for(lambda: "IBV_EVENT_PORT_ERR" in watch.output(), "the port to go down")
+        assert "IBV_EVENT_PORT_ACTIVE" not in watch.output()
+        peer.ip("link set eth0 up")
+        wait_for(lambda: "IBV_EVENT_PORT_ACTIVE" in watch.output(), "the port to come up")
+
+
+def test_an_isolated_job_has_an_eth0_and_stays_who_it_was(isolated, prefix, softrnic):
+    devices = json.loads(output_of(isolated, str(prefix / "bin/softrnic"), "devices", "--json"))
+    assert [(each["name"], each["state"], each["path_mtu"]) for each in devices["devices"]] == [
+        ("roce_eth0", "active", 4096), ("roce_lo", "active", 4096)]
+    outside = subprocess.check_output([*softrnic, "run", "id", "-u"], text=True)
+    assert output_of(isolated, "id", "-u") == outside
+    fabrics = output_of(isolated, "fi_info", "-p", "verbs", "-t", "FI_EP_MSG")
+    assert "domain: roce_eth0" in fabrics and "softrnic:" not in fabrics
+
+
+@pytest.mark.parametrize("transport", ["roce", "iwarp"])
+def test_isolated_jobs_do_not_meet_on_a_port(isolated, transport):
+    """Each job's server listens before either client starts."""
+    job = "rping -s -C 3 & read go; rping -c -v -C 3 -a 192.0.2.1 && wait $!"
+    argv = isolated.with_options("--transport", transport, "--log", "info").command("sh", "-c", job)
+    with started(argv) as first, started(argv) as second:
+        for each in (first, second):
+            wait_for(lambda: "listening on" in each.output(), "the server")
+        assert [each.finish().count("ping data") for each in (first, second)] == [3, 3]
+
+
+def test_programs_of_rdma_core_65(newest_rdma_core, veth):
+    assert "roce_eth0" in output_of(veth[0], str(newest_rdma_core / "bin/ibv_devinfo"), "-v")
+    pingpong = str(newest_rdma_core / "bin/ibv_rc_pingpong")
+    assert "1000 iters" in run_pair(*veth, [pingpong, "-g", "1"])
+    rping = [str(newest_rdma_core / "bin/rping"), "-C", "3", "-V"]
+    for transport in ("roce", "iwarp"):
+        ends = (end.with_options("--transport", transport) for end in veth)
+        output = run_cm_pair(*ends, [*rping, "-s"], [*rping, "-c", "-v", "-a", "192.0.2.1"])
+        assert output.count("ping data") == 3

@@ -1,0 +1,70 @@
+// The buffers of rdma-core 65, whose own programs ask the device for their memory.
+
+#include <sys/mman.h>
+
+#include <map>
+#include <mutex>
+
+#include "verbs-provider/abi/objects.hpp"
+
+using namespace softrnic;
+using namespace softrnic::provider;
+
+struct ibv_buf;
+
+namespace {
+
+/// The size of each buffer that we have mapped. Its address is also its handle.
+struct Buffers {
+  std::mutex mutex;
+  std::map<void*, size_t> sizes;
+};
+
+Buffers& buffers() {
+  static auto& all = *new Buffers;
+  return all;
+}
+
+}  // namespace
+
+// Plain pages also serve a real RNIC, if the system's library is too old to have these verbs.
+
+SOFTRNIC_EXPORT void* ibv_alloc_buf(ibv_pd* pd, size_t size, ibv_buf** buf) {
+  auto* const system_verb = SYSTEM_VERB(ibv_alloc_buf);
+  if (!is_ours(pd->context) && system_verb != nullptr) return system_verb(pd, size, buf);
+  return guarded_create(__func__, [&] {
+    void* const pages =
+        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    checked(pages != MAP_FAILED ? 0 : -1, "map the buffer");
+    const std::scoped_lock lock(buffers().mutex);
+    buffers().sizes.emplace(pages, size);
+    *buf = static_cast<ibv_buf*>(pages);
+    return pages;
+  });
+}
+
+SOFTRNIC_EXPORT ibv_mr* ibv_reg_buf_mr(ibv_pd* pd, ibv_buf* buf, void* addr, size_t length,
+                                       int access) {
+  auto* const system_verb = SYSTEM_VERB(ibv_reg_buf_mr);
+  if (!is_ours(pd->context) && system_verb != nullptr) {
+    return system_verb(pd, buf, addr, length, access);
+  }
+  return ibv_reg_mr_iova2(pd, addr, length, reinterpret_cast<uintptr_t>(addr), unsigned(access));
+}
+
+SOFTRNIC_EXPORT void ibv_free_buf(ibv_buf* buf) {
+  const std::scoped_lock lock(buffers().mutex);
+  if (const auto ours = buffers().sizes.extract(buf)) {
+    munmap(ours.key(), ours.mapped());
+  } else if (auto* const system_verb = SYSTEM_VERB(ibv_free_buf)) {
+    system_verb(buf);
+  }
+}
+
+SOFTRNIC_EXPORT int ibv_export_buf_dmabuf_fd(ibv_buf* buf) {
+  const std::scoped_lock lock(buffers().mutex);
+  auto* const system_verb = SYSTEM_VERB(ibv_export_buf_dmabuf_fd);
+  if (!buffers().sizes.contains(buf) && system_verb != nullptr) return system_verb(buf);
+  errno = EOPNOTSUPP;
+  return -1;
+}
