@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from guest import in_guest
 from harness.hosts import wait_for
 from harness.programs import (
     PERFTESTS, perftest_rows, run_client, run_cm_pair, run_pair, started,
@@ -84,7 +85,9 @@ def test_multicast(pair, ours):
     receiver, sender = pair(ours)
     argv = ["mckey", "-m", "239.1.2.3", "-b"]
     with started(receiver.command("stdbuf", "-oL", *argv, receiver.rdma_address)) as receiving:
-        wait_for(lambda: "receiving data" in receiving.output(), "the receiver", 120)
+        # A guest's output shows only at the end. The group is listed with its bytes reversed.
+        wait_for(lambda: "receiving data" in receiving.output() or
+                 "030201EF" in in_guest("cat", "/proc/net/igmp"), "the receiver", 120)
         run_client(sender.command(*argv, sender.rdma_address, "-s"), receiving)
         assert "data transfers complete" in receiving.finish()
 

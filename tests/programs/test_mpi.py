@@ -31,7 +31,8 @@ def expect_ranks(argv, count, scratch):
 def test_eight_ranks_on_one_address(transport, isolated, prefix, scratch):
     end = isolated.with_options("--transport", transport, "--stats-file", f"{scratch}/%p.json")
     mpirun = [*MPIRUN, *THROUGH[transport], "-np", "8", str(prefix / "bin/mpi_check")]
-    expect_ranks(end.command("env", "-C", str(scratch), *UCX, f"HOME={scratch}", *mpirun), 8, scratch)
+    environment = ["env", "-C", str(scratch), *UCX, f"HOME={scratch}"]
+    expect_ranks(end.command(*environment, *mpirun), 8, scratch)
 
 
 @pytest.fixture

@@ -135,8 +135,10 @@ class Verifier {
             .invalidate_rkey = remote.lkey});
       for (const ibv_wc& completion : {await(cq_.get()), await(cq_.get())}) {
         expect(completion.status == IBV_WC_SUCCESS, "a SEND with invalidate has failed");
-        expect(completion.opcode != IBV_WC_RECV || ((completion.wc_flags & IBV_WC_WITH_INV) != 0 &&
-                                                    completion.invalidated_rkey == own_half.lkey),
+        // rxe hands over the kernel's bit for this, which is IBV_WC_IP_CSUM_OK's in user space.
+        const bool flagged = (completion.wc_flags & (IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK)) != 0;
+        expect(completion.opcode != IBV_WC_RECV ||
+                   (flagged && completion.invalidated_rkey == own_half.lkey),
                "the receive does not name the invalidated key");
       }
       expect(memory[8] == round, "the WRITE through the window has not arrived");
