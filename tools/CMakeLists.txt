@@ -20,6 +20,5 @@ set_target_properties(softrnic PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 install(TARGETS softrnic DESTINATION bin)
 
 if(BUILD_TESTING)
-  add_executable(baseline bench/baseline.cpp)
-  target_link_libraries(baseline PRIVATE stack_net CLI11::CLI11)
+  add_subdirectory(bench)
 endif()

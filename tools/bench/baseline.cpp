@@ -16,6 +16,7 @@
 #include "stack/base/error.hpp"
 #include "stack/base/time.hpp"
 #include "stack/link/sockets/socket_address.hpp"
+#include "tools/bench/timing.hpp"
 
 namespace softrnic::bench {
 namespace {
@@ -42,10 +43,6 @@ struct Endpoint {
   SocketAddress address{net::IpAddress::loopback(true), 0};
 };
 
-double gigabits_per_second(uint64_t bytes, Duration elapsed) {
-  return double(bytes) * 8 / double(elapsed / 1ns);
-}
-
 /// The median of half a round trip, in microseconds, with 8 bytes and both ends busy-polling.
 double ping_pong(int client, int server, Duration length) {
   const std::jthread echo([&](const std::stop_token& stop) {
@@ -56,17 +53,13 @@ double ping_pong(int client, int server, Duration length) {
       }
     }
   });
-  std::vector<Duration> round_trips;
   uint64_t word = 0;
-  for (Time start = Clock::now(), end = start + length; start < end;) {
+  const auto round_trip = [&] {
     checked(send(client, &word, sizeof word, 0), "send");
     while (recv(client, &word, sizeof word, MSG_DONTWAIT) < 0) {
     }
-    const Time now = Clock::now();
-    round_trips.push_back(now - std::exchange(start, now));
-  }
-  std::sort(round_trips.begin(), round_trips.end());
-  return double(round_trips[round_trips.size() / 2] / 1ns) / 2000;
+  };
+  return time_round_trips(length, round_trip).median;
 }
 
 double udp_ping_pong(Duration length) {
@@ -147,8 +140,10 @@ int main(int argc, char** argv) try {
   CLI::App app("Measures the kernel's loopback.");
   std::string name;
   app.add_option("TEST", name)->required()->check(CLI::IsMember(tests));
+  double seconds = 1;
+  app.add_option("--seconds", seconds)->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
-  fmt::print("{:.3f}\n", tests.at(name)(1s));
+  fmt::print("{:.3f}\n", tests.at(name)(bench::from_seconds(seconds)));
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "baseline: %s\n", error.what());

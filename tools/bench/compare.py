@@ -1,127 +1,120 @@
-"""Measures perftest on each link beside the kernel's own loopback, in interleaved rounds."""
+"""Measures perftest on each link beside floors and peers, in interleaved rounds."""
 
 import argparse
+import json
 import os
-import statistics
+import re
+import resource
 import sys
 import tempfile
-import time
-from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
-from harness.hosts import Host, Network, wait_for
-from harness.programs import (
-    BUILD, End, bandwidth, free_port, latency, on_iwarp, on_loopback, on_memif, softrnic_end,
-    started,
-)
-
-PING_PONG = "udp-ping-pong"
-TCP_PING_PONG = "tcp-ping-pong"
-TCP = "tcp-stream"
-GSO = "udp-gso-stream"
-
-
-@dataclass(frozen=True)
-class Mark:
-    figure: str
-    baseline: str
-    ratio: float
-
-    @property
-    def is_latency(self) -> bool:
-        return self.baseline in (PING_PONG, TCP_PING_PONG)
+from bench import rows
+from bench.curves import curves
+from bench.record import record
+from bench.rig import Pacer, Rig
+from bench.schedule import in_order, run
+from bench.table import table
+from bench.verdict import Row
+from harness.hosts import IS_ROOT, Network
+from harness.programs import BUILD
 
 
-MARKS = [
-    Mark("memif ib_send_lat", PING_PONG, 0.4),
-    Mark("memif ib_write_bw", TCP, 1.0),
-    Mark("memif ib_write_lat", PING_PONG, 10),
-    Mark("memif ib_write_lat mean", PING_PONG, 20),
-    Mark("sockets ib_send_lat", PING_PONG, 2),
-    Mark("sockets ib_write_bw", GSO, 0.5),
-    Mark("sockets ib_write_lat", PING_PONG, 10),
-    Mark("sockets ib_write_lat mean", PING_PONG, 20),
-    Mark("sockets iWARP ib_send_lat", TCP_PING_PONG, 1.4),
-    Mark("sockets iWARP ib_write_bw", TCP, 0.7),
-    Mark("memif iWARP ib_send_lat", TCP_PING_PONG, 0.4),
-    Mark("memif iWARP ib_write_bw", TCP, 1.0),
-]
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text, re.IGNORECASE)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def measure_round(host: Host, links: dict[str, tuple[End, End]]) -> dict[str, float]:
-    """Each baseline runs next to the figures that are compared with it."""
-    def baseline(name: str) -> float:
-        return float(host.run(str(BUILD / "tools/baseline"), name))
-
-    figures = {TCP_PING_PONG: baseline(TCP_PING_PONG)}
-    for link, ends in links.items():
-        figures[f"{link} iWARP ib_send_lat"], _ = latency(on_iwarp(ends), "ib_send_lat", 60_000)
-    for link, ends in links.items():
-        figures[f"{link} iWARP ib_write_bw"] = bandwidth(on_iwarp(ends), "ib_write_bw", 30_000)
-    for link, stream in (("memif", TCP), ("sockets", GSO)):
-        figures[stream] = baseline(stream)
-        figures[f"{link} ib_write_bw"] = bandwidth(links[link], "ib_write_bw", 30_000)
-    figures[PING_PONG] = baseline(PING_PONG)
-    for link, ends in links.items():
-        iterations = 200_000 if link == "memif" else 40_000
-        figures[f"{link} ib_send_lat"], _ = latency(ends, "ib_send_lat", iterations)
-        write = f"{link} ib_write_lat"
-        figures[write], figures[f"{write} mean"] = latency(ends, "ib_write_lat", iterations)
-    return figures
-
-
-def idle_share(end: End, seconds: float = 2) -> float:
-    """The part of a core that a program uses while it has a QP and waits for a client."""
-    port = free_port()
-    with started(end.command("ibv_rc_pingpong", "-g", "1", "-p", str(port))) as server:
-        wait_for(lambda: end.listens(port), "the server")
-
-        def cpu_seconds() -> float:
-            files = Path(f"/proc/{server.popen.pid}/task").glob("*/schedstat")
-            return sum(int(file.read_text().split()[0]) for file in files) / 1e9
-
-        before = cpu_seconds()
-        time.sleep(seconds)
-        return (cpu_seconds() - before) / seconds
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tools/dev bench", description=__doc__, allow_abbrev=False,
+        epilog="The exit status is 1 if a measurement failed, and 0 even if a target is missed.")
+    add = parser.add_argument
+    add("--rounds", type=int, default=9, choices=range(1, 100), metavar="N",
+        help="samples of each figure (default: 9)")
+    add("--seconds", type=float, default=0.6, metavar="S",
+        help="the measured time of one sample (default: 0.6)")
+    add("--only", type=pattern, default="", metavar="REGEX",
+        help="the rows and curves whose line in --list matches, in any case")
+    add("--list", action="store_true", help="name what would be measured, and stop")
+    add("--guests", action="store_true",
+        help="also compare with rxe and siw between two QEMU guests; slow, and needs root")
+    add("--json", type=Path, metavar="FILE", help="write every sample, and the machine")
+    add("--plot", type=Path, metavar="FILE",
+        help="also measure by message size, and draw that as PNG, SVG or PDF")
+    add("--build", type=Path, default=BUILD, metavar="DIR",
+        help="measure the softrnic of another build tree or installation")
+    add("--verbose", action="store_true", help="print each sample as it is taken")
+    return parser
 
 
-def summary(values: list[float]) -> str:
-    return f"{statistics.median(values):.2f} ({min(values):.1f}-{max(values):.1f})"
+def check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
+    """Now, rather than after minutes of measuring."""
+    if not 0.01 <= arguments.seconds <= 30:
+        parser.error("--seconds must be from 0.01 to 30")
+    if not (arguments.build / "bin/softrnic").exists():
+        parser.error(f"--build: there is no {arguments.build}/bin/softrnic")
+    if arguments.guests and not (IS_ROOT or arguments.list):
+        parser.error("--guests needs root")
+    for file in (arguments.json, arguments.plot):
+        if file and not os.access(file.parent, os.W_OK):
+            parser.error(f"cannot write {file}")
+    if arguments.plot and arguments.plot.suffix not in (".png", ".svg", ".pdf"):
+        parser.error("--plot needs a name that ends in .png, .svg or .pdf")
 
 
-def report(samples: dict[str, list[float]]) -> None:
-    row = "{:<26} {:<5} {:<20} {:<15} {:<20} {:>5}  {}".format
-    print(row("test", "unit", "median (range)", "baseline", "median (range)", "ratio", "mark"))
-    for mark in MARKS:
-        ours, theirs = samples[mark.figure], samples[mark.baseline]
-        ratio = statistics.median(ours) / statistics.median(theirs)
-        met = ratio <= mark.ratio if mark.is_latency else ratio >= mark.ratio
-        verdict = f"{'<=' if mark.is_latency else '>='} {mark.ratio}: {'met' if met else 'MISSED'}"
-        unit = "us" if mark.is_latency else "Gb/s"
-        print(row(mark.figure, unit, summary(ours), mark.baseline, summary(theirs),
-                  f"{ratio:.2f}", verdict))
+def line_of(title: str, row: Row) -> str:
+    baseline = f" / {row.baseline.experiment.name}" if row.baseline else ""
+    return f"[{title}] {row.name}{baseline}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="tools/dev bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9, choices=range(1, 100), metavar="N")
-    rounds = parser.parse_args().rounds
-    # The marks are for two cores.
+def limit_to_two_cores() -> None:
+    """The targets are for two cores."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    samples: dict[str, list[float]] = defaultdict(list)
+
+
+def allow_many_files() -> None:
+    """iWARP on sockets has one for each QP."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def main() -> int:
+    parser = make_parser()
+    arguments = parser.parse_args()
+    check(parser, arguments)
+    wanted = arguments.only.search
+    sections = {title: chosen for title, every in rows.sections(arguments.guests).items()
+                if (chosen := [row for row in every if wanted(line_of(title, row))])}
+    plotted = [curve for curve in curves() if arguments.plot and wanted(curve.name)]
+    names = [line_of(title, row) for title, chosen in sections.items() for row in chosen]
+    names += [curve.name for curve in plotted]
+    if not names or (arguments.plot and not plotted):
+        parser.error(f"--only matches no {'curve' if names else 'row'}; see --list")
+    if arguments.list:
+        print(*names, sep="\n")
+        return 0
+
+    experiments = in_order([*(row.figures for chosen in sections.values() for row in chosen),
+                            *zip(*(curve.figures for curve in plotted))])
+    limit_to_two_cores()
+    allow_many_files()
     with Network() as network, tempfile.TemporaryDirectory() as directory:
-        host = network.add_host_if_allowed()
-        end = softrnic_end(host, [str(BUILD / "bin/softrnic")])
-        links = {"memif": on_memif(end, Path(directory)), "sockets": on_loopback(end)}
-        for number in range(1, rounds + 1):
-            print(f"round {number} of {rounds}", file=sys.stderr)
-            for name, value in measure_round(host, links).items():
-                samples[name].append(value)
-        report(samples)
-        for link, (server, _) in links.items():
-            print(f"{link}, idle: {idle_share(server):.2%} of a core")
+        rig = Rig(network.add_host_if_allowed(), arguments.build.resolve() / "bin/softrnic",
+                  Path(directory), Pacer(arguments.seconds))
+        results = run(experiments, rig, arguments.rounds, arguments.verbose)
+
+    if sections:
+        print(table(sections, results.samples))
+    if arguments.json:
+        arguments.json.write_text(json.dumps(record(sections, results, rig), indent=1) + "\n")
+    if plotted:
+        from bench.plot import plot  # matplotlib takes a second to load.
+        plot(plotted, results.samples, arguments.plot)
+    return 1 if results.errors else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

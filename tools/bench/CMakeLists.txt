@@ -1,0 +1,14 @@
+add_executable(baseline baseline.cpp)
+target_link_libraries(baseline PRIVATE stack_net CLI11::CLI11)
+
+add_executable(idle_qps idle_qps.cpp)
+target_link_libraries(idle_qps PRIVATE verbs_support Boost::headers CLI11::CLI11 Threads::Threads)
+
+add_custom_target(bench_programs DEPENDS baseline idle_qps)
+
+if(SOFTRNIC_DPDK)
+  pkg_check_modules(dpdk REQUIRED IMPORTED_TARGET libdpdk)
+  add_executable(bare_memif bare_memif.cpp)
+  target_link_libraries(bare_memif PRIVATE stack_link PkgConfig::dpdk PkgConfig::isal CLI11::CLI11)
+  add_dependencies(bench_programs bare_memif)
+endif()

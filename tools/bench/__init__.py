@@ -1,0 +1,1 @@
+"""`tools/dev bench` and `tools/dev bench-check`."""

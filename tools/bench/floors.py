@@ -1,0 +1,44 @@
+"""What the machine allows without RDMA: the kernel's loopback, and bare memif."""
+
+from dataclasses import dataclass
+
+from bench.experiment import Experiment, Figure, Quantity, Sample, require_positive
+from bench.rig import PROGRAMS, Rig
+from harness.programs import started
+
+
+@dataclass(frozen=True)
+class Floor(Experiment):
+    title: str
+    program: str
+    test: str
+    quantity: Quantity
+
+    @property
+    def name(self) -> str:
+        return self.title
+
+    def sample(self, rig: Rig) -> Sample:
+        argv = [str(PROGRAMS / self.program), self.test, "--seconds", str(rig.seconds)]
+        socket = rig.directory / "bare.sock"
+        socket.unlink(missing_ok=True)
+        if self.program == "bare_memif":
+            argv.append(str(socket))
+        with started(rig.host.command(*argv)) as process:
+            output = process.finish(rig.seconds + 30)
+        value = float(output.split()[-1])
+        require_positive(output, value)
+        return {self.quantity: value}
+
+
+def floor(title: str, program: str, test: str, quantity: Quantity) -> Figure:
+    return Floor(title, program, test, quantity)[quantity]
+
+
+UDP_PING_PONG = floor("UDP ping-pong", "baseline", "udp-ping-pong", Quantity.MEDIAN)
+TCP_PING_PONG = floor("TCP ping-pong", "baseline", "tcp-ping-pong", Quantity.MEDIAN)
+TCP_STREAM = floor("TCP stream", "baseline", "tcp-stream", Quantity.BANDWIDTH)
+GSO_STREAM = floor("UDP GSO stream", "baseline", "udp-gso-stream", Quantity.BANDWIDTH)
+MEMIF_PING_PONG = floor("bare memif ping-pong", "bare_memif", "ping-pong", Quantity.MEDIAN)
+MEMIF_RATE = floor("bare memif small frames", "bare_memif", "packet-rate", Quantity.RATE)
+MEMIF_STREAM = floor("bare memif, copy and CRC", "bare_memif", "copy-and-crc", Quantity.BANDWIDTH)
