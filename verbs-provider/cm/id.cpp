@@ -9,7 +9,6 @@ namespace {
 constexpr uint32_t kMaxBacklog = 1024;
 constexpr int kKnocks = 2s / rdma::kKnockPause;
 constexpr int kBriefKnocks = 300ms / rdma::kKnockPause;
-constexpr uint16_t kLowestEphemeralPort = 32768;
 
 }  // namespace
 
@@ -36,11 +35,11 @@ void Id::listen(uint32_t backlog) {
 }
 
 // perftest's server listens a second time while its client already connects, and the client
-// crashes if it is first. So a server that this process is connected to gets a moment. So does an
-// ephemeral port, which qperf's server names to its client before it listens there.
+// crashes if it is first. So a server that this process is connected to gets a moment. Any other
+// gets a brief one, since qperf's and dtestx's name their port to the client before they listen.
 void Id::connect(const rdma::Port& from, const rdma::ConnectionParameters& parameters) {
-  route.knocks = route.remote.port >= kLowestEphemeralPort ? kBriefKnocks : 0;
-  if (owner_.reached.contains({route.remote.address, route.remote.port})) route.knocks = kKnocks;
+  const bool reached = owner_.reached.contains({route.remote.address, route.remote.port});
+  route.knocks = reached ? kKnocks : kBriefKnocks;
   connector().connect(route, from, parameters);
   state = State::kConnected;
   active_ = true;
