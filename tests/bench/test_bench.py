@@ -70,6 +70,7 @@ def test_libfabric():
 def test_the_verdict_is_on_the_ratio_of_the_medians(relation, limit, verdict):
     row = Row("", OURS, THEIRS, Target(relation, limit))
     assert row.verdict({OURS: [100, 4, 1], THEIRS: [2, 2, 50]}) == verdict
+    assert row.ratio_of_bests({OURS: [100, 4, 1], THEIRS: [2, 2, 25]}) == 4
 
 
 def test_one_failed_sample_fails_its_rows_and_no_others():

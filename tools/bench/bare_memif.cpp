@@ -26,8 +26,6 @@ namespace {
 constexpr uint16_t kBurst = 32;
 constexpr uint16_t kSmallFrame = 64;
 constexpr uint16_t kPayload = 4096;
-/// Few enough full frames to stay in the first-level cache between the copy and the driver's.
-constexpr uint16_t kPayloadBurst = 4;
 constexpr Duration kPatience = 10s;
 
 using Frames = std::span<rte_mbuf*>;
@@ -148,7 +146,7 @@ void discard(Port& port, Message& /*message*/) { release(port.receive(kBurst)); 
 double send_payloads(Port& port, Duration length) {
   Message message;
   const auto send_burst = [&] {
-    const Frames frames = port.allocate(kPayloadBurst, kPayload + sizeof(uint32_t));
+    const Frames frames = port.allocate(kBurst, kPayload + sizeof(uint32_t));
     for (rte_mbuf* frame : frames) {
       auto* const data = rte_pktmbuf_mtod(frame, uint8_t*);
       std::memcpy(data, message.next_payload(), kPayload);
@@ -157,11 +155,11 @@ double send_payloads(Port& port, Duration length) {
     }
     port.send(frames);
   };
-  return repeat_for(length, send_burst) * kPayloadBurst * kPayload * 8 / 1e9;
+  return repeat_for(length, send_burst) * kBurst * kPayload * 8 / 1e9;
 }
 
 void place_payloads(Port& port, Message& message) {
-  const Frames frames = port.receive(kPayloadBurst);
+  const Frames frames = port.receive(kBurst);
   for (const rte_mbuf* frame : frames) {
     const auto* const data = rte_pktmbuf_mtod(frame, const uint8_t*);
     const uint32_t crc = crc32_gzip_refl(0, data, kPayload);
@@ -197,11 +195,11 @@ double measure(const Test& test, const std::string& socket, Duration length) {
   const pid_t server = checked(fork(), "fork");
   if (server == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    Port port("server", socket, cores.server());
+    Port port("server", socket, cores.second());
     serve(test, port, stage);
     _exit(0);
   }
-  Port port("client", socket, cores.client());
+  Port port("client", socket, cores.first());
   await([&] { return stage == Stage::kListening; }, "find the server");
   port.start();
   await([&] { return port.is_up(); }, "reach the server");

@@ -1,5 +1,5 @@
 // What the kernel gives on loopback without RDMA: the floors that `tools/dev bench` compares with.
-// Each test runs between two threads, and prints one number.
+// Each test runs between two threads on a core each, and prints one number.
 
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
@@ -8,6 +8,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <thread>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "stack/base/error.hpp"
 #include "stack/base/time.hpp"
 #include "stack/link/sockets/socket_address.hpp"
+#include "tools/bench/cores.hpp"
 #include "tools/bench/timing.hpp"
 
 namespace softrnic::bench {
@@ -45,7 +47,7 @@ struct Endpoint {
 
 /// The median of half a round trip, in microseconds, with 8 bytes and both ends busy-polling.
 double ping_pong(int client, int server, Duration length) {
-  const std::jthread echo([&](const std::stop_token& stop) {
+  const std::jthread echo = on_other_core([&](const std::stop_token& stop) {
     uint64_t word = 0;
     while (!stop.stop_requested()) {
       if (recv(server, &word, sizeof word, MSG_DONTWAIT) > 0) {
@@ -85,20 +87,22 @@ double tcp_ping_pong(Duration length) {
   return ping_pong(client.socket.get(), server.get(), length);
 }
 
-/// Gb/s of one connection with 64 KiB writes.
+/// Gb/s of one connection with 64 KiB writes and a busy-polling receiver. One that sleeps makes
+/// the sender pay for waking it, which can halve the figure.
 double tcp_stream(Duration length) {
   const Endpoint client(SOCK_STREAM);
   const Descriptor server = connect_by_tcp(client, Endpoint(SOCK_STREAM));
+  client.set(SOL_TCP, TCP_NODELAY, 1);
   const Time start = Clock::now();
-  const std::jthread sender([&] {
+  const std::jthread sender = on_other_core([&] {
     const std::vector<uint8_t> data(64 << 10, 1);
     while (Clock::now() < start + length) send(client.socket.get(), data.data(), data.size(), 0);
     shutdown(client.socket.get(), SHUT_WR);
   });
   std::vector<uint8_t> buffer(128 << 10);
   uint64_t bytes = 0;
-  for (ssize_t size = 0; (size = recv(server.get(), buffer.data(), buffer.size(), 0)) > 0;) {
-    bytes += uint64_t(size);
+  while (const ssize_t size = recv(server.get(), buffer.data(), buffer.size(), MSG_DONTWAIT)) {
+    if (size > 0 || errno != EAGAIN) bytes += uint64_t(checked(size, "receive"));
   }
   return gigabits_per_second(bytes, Clock::now() - start);
 }
@@ -114,7 +118,7 @@ double udp_gso_stream(Duration length) {
   server.set(SOL_UDP, UDP_GRO, 1);
   server.set(SOL_SOCKET, SO_RCVBUF, kSocketBuffer);
   const Time start = Clock::now();
-  const std::jthread sender([&](const std::stop_token& stop) {
+  const std::jthread sender = on_other_core([&](const std::stop_token& stop) {
     const std::vector<uint8_t> data(size_t{15} * kSegment, 1);
     while (!stop.stop_requested()) send(client.socket.get(), data.data(), data.size(), 0);
   });
@@ -127,12 +131,32 @@ double udp_gso_stream(Duration length) {
   return gigabits_per_second(bytes, length);
 }
 
+/// Microseconds for a cache line to pass between the cores. Every other figure depends on it, and
+/// it changes whenever a hypervisor moves virtual cores to or from a shared cache.
+double cache_line_ping_pong(Duration length) {
+  struct alignas(128) Line {
+    std::atomic<bool> away = false;
+  } line;
+  const std::jthread echo = on_other_core([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      if (line.away) line.away = false;
+    }
+  });
+  const auto round_trip = [&] {
+    line.away = true;
+    while (line.away) {
+    }
+  };
+  return time_round_trips(length, round_trip).median;
+}
+
 }  // namespace
 }  // namespace softrnic::bench
 
 int main(int argc, char** argv) try {
   using namespace softrnic;
   const std::map<std::string, double (*)(Duration)> tests{
+      {"cache-line", bench::cache_line_ping_pong},
       {"udp-ping-pong", bench::udp_ping_pong},
       {"tcp-ping-pong", bench::tcp_ping_pong},
       {"tcp-stream", bench::tcp_stream},

@@ -3,6 +3,7 @@
 
 #include <sched.h>
 
+#include <thread>
 #include <vector>
 
 #include "stack/base/error.hpp"
@@ -21,8 +22,8 @@ class TwoCores {
     if (cores_.size() < 2) refuse(EINVAL, "the two ends need a core each, and there is only one");
   }
 
-  unsigned client() const { return cores_[0]; }
-  unsigned server() const { return cores_[1]; }
+  unsigned first() const { return cores_[0]; }
+  unsigned second() const { return cores_[1]; }
 
  private:
   std::vector<unsigned> cores_;
@@ -32,6 +33,16 @@ inline void pin_this_thread(unsigned core) {
   cpu_set_t only{};
   CPU_SET(core, &only);
   checked(sched_setaffinity(0, sizeof only, &only), "pin a thread");
+}
+
+/// Runs `work` on the second core, and moves the caller to the first.
+std::jthread on_other_core(auto work) {
+  const TwoCores cores;
+  // A new thread inherits its creator's affinity.
+  pin_this_thread(cores.second());
+  std::jthread thread(std::move(work));
+  pin_this_thread(cores.first());
+  return thread;
 }
 
 }  // namespace softrnic::bench

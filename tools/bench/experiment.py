@@ -1,6 +1,7 @@
 """What is measured: experiments, and the figures that each yields."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -24,6 +25,9 @@ class Quantity(Enum):
     def __init__(self, label: str, unit: str) -> None:
         self.label = label
         self.unit = unit
+
+    def best(self, values: Sequence[float]) -> float:
+        return max(values) if self in (Quantity.BANDWIDTH, Quantity.RATE) else min(values)
 
 
 Sample = dict[Quantity, float]

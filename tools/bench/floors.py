@@ -35,6 +35,7 @@ def floor(title: str, program: str, test: str, quantity: Quantity) -> Figure:
     return Floor(title, program, test, quantity)[quantity]
 
 
+CACHE_LINE = floor("a cache line between the cores", "baseline", "cache-line", Quantity.MEDIAN)
 UDP_PING_PONG = floor("UDP ping-pong", "baseline", "udp-ping-pong", Quantity.MEDIAN)
 TCP_PING_PONG = floor("TCP ping-pong", "baseline", "tcp-ping-pong", Quantity.MEDIAN)
 TCP_STREAM = floor("TCP stream", "baseline", "tcp-stream", Quantity.BANDWIDTH)

@@ -111,6 +111,7 @@ def without_targets() -> Iterator[Row]:
                   Libfabric(SMALL)[Quantity.MEAN])
     for link in LINKS:
         yield row(IdleProgram(link)[Quantity.LOAD], None)
+    yield row(floors.CACHE_LINE, None)
 
 
 def sections(guests: bool) -> dict[str, list[Row]]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from bench.experiment import Figure
 from bench.verdict import Row, Samples
 
-HEADING = ["test", "median (range)", "baseline", "median (range)", "ratio", "target", ""]
+HEADING = ["test", "median (range)", "baseline", "median (range)", "ratio (of bests)", "target", ""]
 
 
 def number(value: float) -> str:
@@ -24,9 +24,9 @@ def summary(figure: Figure, samples: Samples) -> str:
 def cells(row: Row, samples: Samples) -> list[str]:
     comparison = ["", "", ""]
     if row.baseline:
-        ratio = row.value(samples)
+        ratio, of_bests = row.value(samples), row.ratio_of_bests(samples)
         comparison = [row.baseline.experiment.name, summary(row.baseline, samples),
-                      "" if ratio is None else number(ratio)]
+                      f"{number(ratio)} ({number(of_bests)})" if ratio and of_bests else ""]
     return [row.name, summary(row.figure, samples), *comparison, str(row.target or ""),
             row.verdict(samples) or ""]
 

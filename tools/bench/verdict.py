@@ -44,6 +44,13 @@ class Row:
         median = statistics.median(samples[self.figure])
         return median / statistics.median(samples[self.baseline]) if self.baseline else median
 
+    def ratio_of_bests(self, samples: Samples) -> float | None:
+        """Never judged. It helps with tuning on a host whose speed jumps between samples."""
+        if self.baseline is None or self.value(samples) is None:
+            return None
+        theirs, ours = (figure.quantity.best(samples[figure]) for figure in self.figures)
+        return ours / theirs
+
     def verdict(self, samples: Samples) -> str | None:
         value = self.value(samples)
         if value is None:
