@@ -34,8 +34,8 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--rounds", type=int, default=9, choices=range(1, 100), metavar="N",
         help="samples of each figure (default: 9)")
-    add("--seconds", type=float, default=0.6, metavar="S",
-        help="the measured time of one sample (default: 0.6)")
+    add("--seconds", type=float, default=0.5, metavar="S",
+        help="the measured time of one sample (default: 0.5)")
     add("--only", type=pattern, default="", metavar="REGEX",
         help="the rows and curves whose line in --list matches, in any case")
     add("--list", action="store_true", help="name what would be measured, and stop")

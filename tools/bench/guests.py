@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from bench.experiment import Experiment, Sample, size_name
 from bench.perftest import measure
@@ -48,6 +50,9 @@ def two_guests(rig: Rig, driver: str, rounds: int) -> Iterator[Rig]:
         yield replace(rig, guests=names, pacer=Pacer(seconds))
     finally:
         kernel_peer("down", *names)
+    # Their console logs stay only if they did not boot.
+    for name in names:
+        shutil.rmtree(Path(kernel_peer("info", name, "console")).parent)
 
 
 @dataclass(frozen=True)

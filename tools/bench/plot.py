@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure as Picture
+from matplotlib.ticker import LogLocator
 
 from bench.curves import BANDWIDTH, LATENCY, SIZES, Curve
 from bench.experiment import size_name
@@ -42,8 +43,10 @@ def plot(curves: Sequence[Curve], samples: Samples, file: Path) -> None:
         axes.set(title=title, xlabel="message size", ylabel=unit, xscale="log", yscale="log")
         axes.set_xticks(SIZES, list(map(size_name, SIZES)))
         axes.set_xticks([], minor=True)
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.yaxis.set_major_formatter("{x:g}")
-        axes.grid(which="both", alpha=0.2)
+        axes.set_yticks([], minor=True)
+        axes.grid(alpha=0.25)
         if axes.lines:
             axes.legend()
     picture.supxlabel("Medians, with the range shaded. memif and loopback have no physical wire.",

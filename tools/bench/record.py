@@ -14,6 +14,7 @@ from bench.verdict import Row
 
 PACKAGES = ["g++", "libdpdk-dev", "libfabric-bin", "libibverbs1", "libisal2", "perftest",
             "qemu-system-x86", "ucx-utils"]
+SETTINGS = ["net.core.rmem_max", "net.core.wmem_max", "net.ipv4.tcp_congestion_control"]
 
 
 def output_of(*argv: str) -> str:
@@ -28,7 +29,7 @@ def fields(text: str) -> dict[str, str]:
 
 def machine() -> dict[str, object]:
     cpu = fields(output_of("lscpu"))
-    limits = {name: Path("/proc/sys/net/core", name) for name in ("rmem_max", "wmem_max")}
+    settings = {name: Path("/proc/sys", *name.split(".")) for name in SETTINGS}
     return {
         "cpu": cpu.get("Model name"),
         "cpu_family_and_model": [cpu.get("CPU family"), cpu.get("Model")],
@@ -38,7 +39,8 @@ def machine() -> dict[str, object]:
         "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         "system": platform.freedesktop_os_release()["PRETTY_NAME"],
         "kernel": platform.release(),
-        **{name: int(file.read_text()) for name, file in limits.items() if file.exists()},
+        "settings": {name: file.read_text().strip() for name, file in settings.items()
+                     if file.exists()},
         "packages": fields(output_of("dpkg-query", "-W", "-f", "${Package}:${Version}\n",
                                      *PACKAGES)),
     }
