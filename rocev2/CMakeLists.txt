@@ -13,8 +13,10 @@ add_library(rocev2 STATIC
   path.cpp
   placement.cpp
   rc_endpoint.cpp
+  reorder_store.cpp
   replies.cpp
   requester.cpp
+  requester_recovery.cpp
   responder.cpp
   send_window.cpp
   uc_endpoint.cpp

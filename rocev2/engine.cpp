@@ -102,13 +102,13 @@ void Engine::release_held() {
   }
 }
 
-std::shared_ptr<PeerBuffer> Engine::peer_buffer(const Path& path) {
+std::shared_ptr<Peer> Engine::peer(const Path& path) {
   const std::pair key(path.flow.destination, path.remote_qp >> kIndexBits);
-  std::weak_ptr<PeerBuffer>& entry = peer_buffers_[key];
+  std::weak_ptr<Peer>& entry = peers_[key];
   if (auto existing = entry.lock()) return existing;
-  std::shared_ptr<PeerBuffer> created(new PeerBuffer, [this, key](const PeerBuffer* buffer) {
-    peer_buffers_.erase(key);
-    delete buffer;
+  std::shared_ptr<Peer> created(new Peer, [this, key](const Peer* unused) {
+    peers_.erase(key);
+    delete unused;
   });
   entry = created;
   return created;

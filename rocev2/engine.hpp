@@ -9,7 +9,8 @@
 #include "rocev2/cm/manager.hpp"
 #include "rocev2/groups.hpp"
 #include "rocev2/outbox.hpp"
-#include "rocev2/send_window.hpp"
+#include "rocev2/peer.hpp"
+#include "rocev2/reorder_store.hpp"
 #include "stack/base/counters.hpp"
 #include "stack/base/random.hpp"
 #include "stack/base/timers.hpp"
@@ -74,8 +75,9 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
 
   const net::LinkProperties& link() const { return link_; }
   Counters& counters() const { return counters_; }
-  /// The buffer that `path` leads to. On sockets, each QP number prefix at an address has its own.
-  std::shared_ptr<PeerBuffer> peer_buffer(const Path& path);
+  /// The one that `path` leads to. On sockets, each QP number prefix at an address is another.
+  std::shared_ptr<Peer> peer(const Path& path);
+  ReorderPool& reorder_pool() { return reorder_pool_; }
   const cm::Manager& cm() const { return cm_; }
   Groups<Endpoint>& groups() { return groups_; }
 
@@ -83,6 +85,8 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   size_t waiting_bytes = 0;
   /// Whether connected QPs send ECN-capable packets, and obey CNPs.
   bool uses_ecn = true;
+  /// Otherwise a loss is mended only as plain hardware does it: by going back, or by time-out.
+  bool recovers_fast = true;
 
  private:
   template <typename Tag>
@@ -102,7 +106,8 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   /// By the low 16 bits of the QP number.
   std::vector<Endpoint*> endpoints_;
   size_t endpoint_count_ = 0;
-  std::map<std::pair<net::IpAddress, uint32_t>, std::weak_ptr<PeerBuffer>> peer_buffers_;
+  std::map<std::pair<net::IpAddress, uint32_t>, std::weak_ptr<Peer>> peers_;
+  ReorderPool reorder_pool_;
   List<Ready> ready_;
   List<Holding> holding_;
   TimerQueue<Endpoint> timers_;

@@ -30,13 +30,18 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   if (makes_path(previous, state)) {
     path_ = connected_path(qp_, port, engine().link());
     congestion_.start(engine().uses_ecn);
-    if (!responder_) responder_.emplace(qp_, path_, engine().counters());
+    if (!responder_) {
+      responder_.emplace(qp_, path_, engine().counters(),
+                         engine().recovers_fast ? &engine().reorder_pool() : nullptr);
+    }
     responder_->replies().set_limit(qp_.attributes().max_dest_rd_atomic);
   } else if (!requester_ && has_requester()) {
-    window_.emplace(engine().peer_buffer(path_),
+    peer_ = engine().peer(path_);
+    window_.emplace(peer_->buffer,
                     engine().link().capacity(packet_size(Opcode::kWriteFirst, path_.mtu)),
                     [this] { wake(); });
-    requester_.emplace(qp_, path_, *window_, engine().counters());
+    requester_.emplace(qp_, path_, *window_, engine().counters(),
+                       engine().recovers_fast ? peer_.get() : nullptr);
   }
   settle();
   wake();
@@ -99,6 +104,7 @@ void RcEndpoint::release_ack() {
 void RcEndpoint::stop_requester() {
   requester_.reset();
   window_.reset();
+  peer_.reset();
 }
 
 // Acts on a change of state, once neither half is in the middle of its work.

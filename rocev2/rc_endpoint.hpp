@@ -39,6 +39,7 @@ class RcEndpoint final : public Engine::Endpoint {
   /// From RTR on. It outlives a failure, to send the NAK.
   std::optional<Responder> responder_;
   /// From RTS on.
+  std::shared_ptr<Peer> peer_;
   std::optional<SendWindow> window_;
   std::optional<Requester> requester_;
   bool established_ = false;

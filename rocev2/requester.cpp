@@ -13,12 +13,14 @@ constexpr uint8_t kRetryForEver = 7;
 
 }  // namespace
 
-Requester::Requester(rdma::QueuePair& qp, const Path& path, SendWindow& window, Counters& counters)
+Requester::Requester(rdma::QueuePair& qp, const Path& path, SendWindow& window, Counters& counters,
+                     Peer* peer)
     : qp_(qp),
       sends_(qp.sends()),
       path_(path),
       window_(window),
       counters_(counters),
+      peer_(peer),
       first_psn_(qp.attributes().sq_psn),
       cursor_(sends_.head()),
       started_(sends_.head()),
@@ -43,12 +45,14 @@ void Requester::on_response(const Packet& response, Time now) {
 void Requester::on_ack(const Packet& response, uint64_t number, Time now) {
   const Syndrome syndrome = response.syndrome;
   if (syndrome.kind() == Syndrome::Kind::kAck) {
-    acknowledge_before(number + 1, now);
+    learn_from_ack(number + 1);
+    if (acknowledge_before(number + 1, now) && acknowledged_ == mended_end_) on_mended_alone();
   } else if (syndrome.kind() == Syndrome::Kind::kRnrNak) {
     counters_.add(Counter::kRnrNaksReceived);
     if (acknowledge_before(number, now)) on_rnr_nak(syndrome.value(), now);
   } else if (syndrome == Syndrome::nak(NakCode::kSequence)) {
     counters_.add(Counter::kSequenceNaksReceived);
+    learn_from_ack(number);
     if (acknowledge_before(number, now)) on_gap(now);
   } else if (syndrome.kind() == Syndrome::Kind::kNak &&
              syndrome.value() <= uint8_t(NakCode::kRemoteOperation)) {
@@ -67,7 +71,7 @@ void Requester::on_rnr_nak(uint8_t timer, Time now) {
                          fmt::format("the peer has no receive posted, and rnr_retry is {}", limit));
   }
   retries_ = 0;
-  timeout_ = kNever;
+  stop_timers();
   rnr_end_ = now + rnr_delay(timer);
   // This also silences the sequence NAK that rxe sends behind an RNR NAK.
   rewind(true);
@@ -136,52 +140,20 @@ void Requester::advance_to(uint64_t number, Time now) {
   cursor_ = std::max(cursor_, sends_.head());
   retries_ = 0;
   rnr_retries_ = 0;
-  recovering_ = false;
+  recovering_ = resend_oldest_ = resend_newest_ = false;
   rnr_end_ = kNever;
-  timeout_ = number == sent_ ? kNever : ack_deadline(qp_.attributes().timeout, now);
-}
-
-// Recovery.
-
-void Requester::on_gap(Time now) {
-  if (!recovering_) retry(false, now);
-}
-
-void Requester::retry(bool timed_out, Time now) {
-  const ibv_qp_attr& attributes = qp_.attributes();
-  if (retries_++ >= attributes.retry_cnt) {
-    return qp_.fail_send(
-        IBV_WC_RETRY_EXC_ERR,
-        fmt::format("no answer from QP {:#x} at {} after {} retries; check that it is in "
-                    "RTR with rq_psn {:#x}, and that UDP port {} gets through",
-                    path_.remote_qp, path_.flow.destination.to_string(), attributes.retry_cnt,
-                    first_psn_.value(), path_.flow.destination_port));
-  }
-  timeout_ = ack_deadline(attributes.timeout, now);
-  rewind(timed_out);
-}
-
-void Requester::rewind(bool probe) {
-  next_ = acknowledged_;
-  cursor_ = sends_.head();
-  fetches_.clear();
-  recovering_ = true;
-  window_.on_loss(probe);
-}
-
-void Requester::run_timers(Time now) {
-  if (now >= window_.lease_end()) window_.release_all();
-  if (now >= rnr_end_) rnr_end_ = kNever;
-  if (now >= timeout_) {
-    counters_.add(Counter::kTimeouts);
-    retry(true, now);
-  }
+  early_.on_acknowledged_before(number, now);
+  number == sent_ ? stop_timers() : start_timers(now);
 }
 
 // Requests.
 
 bool Requester::transmit(Outbox& out, uint32_t burst) {
-  run_timers(out.now());
+  if (out.now() >= next_deadline()) run_timers(out.now());
+  if ((resend_oldest_ || resend_newest_) && burst != 0) {
+    resend_ends(out);
+    if (out.blocked()) return true;
+  }
   if (!has_work() || burst == 0) {
     window_.close_turn(0, out.now());
     return false;
@@ -198,11 +170,15 @@ bool Requester::transmit(Outbox& out, uint32_t burst) {
     }
     if (cursor_ == started_ && !start(wqe)) break;
     // The timer runs from the attempt, so that a link that never takes the packet ends in an error.
-    if (timeout_ == kNever) timeout_ = ack_deadline(qp_.attributes().timeout, out.now());
+    if (timeout_ == kNever) start_timers(out.now());
     const uint32_t packets =
-        wqe.is_answered() ? send_fetch(wqe, out) : send_data(wqe, used + 1 == turn, out);
+        wqe.is_answered() ? send_fetch(wqe, out) : send_data(wqe, next_, used + 1 == turn, out);
     if (packets == 0) break;
-    if (next_ < sent_) counters_.add(Counter::kRetransmittedPackets);
+    if (next_ < sent_) {
+      counters_.add(Counter::kRetransmittedPackets);
+    } else if (since_ack_request_ == 0) {
+      early_.on_sent(next_, out.now());
+    }
     used += packets;
     next_ += packets;
     sent_ = std::max(sent_, next_);
@@ -239,14 +215,14 @@ bool Requester::start(rdma::SendWqe& wqe) {
   return true;
 }
 
-uint32_t Requester::send_data(const rdma::SendWqe& wqe, bool last_of_turn, Outbox& out) {
-  const uint64_t offset = (next_ - wqe.position) * path_.mtu;
+uint32_t Requester::send_data(const rdma::SendWqe& wqe, uint64_t number, bool asks, Outbox& out) {
+  const uint64_t offset = (number - wqe.position) * path_.mtu;
   const uint32_t size = path_.piece(wqe.length, offset);
   Headers headers = data_headers(path_.service, wqe, offset, size);
-  headers.psn = first_psn_ + next_;
+  headers.psn = first_psn_ + number;
   // Ask in mid-message too, so that the window opens again before it has closed.
   headers.ack_request =
-      offset + size == wqe.length || last_of_turn || since_ack_request_ + 1 >= window_.size() / 2;
+      offset + size == wqe.length || asks || since_ack_request_ + 1 >= window_.size() / 2;
 
   rdma::AccessFault fault = rdma::AccessFault::kNone;
   const bool sent = out.send(path_, headers, qp_, wqe, offset, size, fault);
@@ -292,6 +268,7 @@ uint32_t Requester::send_fetch(const rdma::SendWqe& wqe, Outbox& out) {
     return 0;
   }
   fetches_.push(next_ + packets);
+  since_ack_request_ = 0;
   return packets;
 }
 

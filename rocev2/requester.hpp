@@ -1,23 +1,28 @@
 // The requester of an RC or XRC QP: turns send WQEs into packets, and responses into completions.
 #pragma once
 
+#include "rocev2/early_timer.hpp"
 #include "rocev2/outbox.hpp"
-#include "rocev2/send_window.hpp"
+#include "rocev2/peer.hpp"
 #include "stack/base/ring.hpp"
 #include "stack/rdma/queue_pair.hpp"
 
 namespace softrnic::roce {
 
 /// Packets are numbered from 0 in 64 bits, and become PSNs only on the wire. A READ takes one
-/// number for each packet of its response. Recovery is go-back-N.
+/// number for each packet of its response. Its handling of loss is in requester_recovery.cpp.
 class Requester {
  public:
-  Requester(rdma::QueuePair& qp, const Path& path, SendWindow& window, Counters& counters);
+  /// With a `peer`, it adapts its recovery to what is learnt there.
+  Requester(rdma::QueuePair& qp, const Path& path, SendWindow& window, Counters& counters,
+            Peer* peer);
 
   void on_response(const Packet& response, Time now);
   /// Sends up to `burst` packets. Returns true if it stopped with more to send at once.
   bool transmit(Outbox& out, uint32_t burst);
-  Time next_deadline() const { return std::min({timeout_, rnr_end_, window_.lease_end()}); }
+  Time next_deadline() const {
+    return std::min({timeout_, early_.deadline(), rnr_end_, window_.lease_end()});
+  }
   /// Whether every WQE that was begun has completed.
   bool idle() const { return sends_.head() == started_; }
 
@@ -28,15 +33,21 @@ class Requester {
   void on_fetched(const Packet& response, Time now);
   bool acknowledge_before(uint64_t number, Time now);
   void advance_to(uint64_t number, Time now);
+
+  void learn_from_ack(uint64_t end);
+  void on_mended_alone();
   void on_gap(Time now);
-  void retry(bool timed_out, Time now);
+  bool spend_retry(Time now);
   void rewind(bool probe);
+  void start_timers(Time now);
+  void stop_timers();
   void run_timers(Time now);
+  void resend_ends(Outbox& out);
 
   bool has_work() const;
   bool execute_local();
   bool start(rdma::SendWqe& wqe);
-  uint32_t send_data(const rdma::SendWqe& wqe, bool last_of_turn, Outbox& out);
+  uint32_t send_data(const rdma::SendWqe& wqe, uint64_t number, bool asks, Outbox& out);
   uint32_t send_fetch(const rdma::SendWqe& wqe, Outbox& out);
   void fail_locally(rdma::AccessFault fault);
 
@@ -49,6 +60,7 @@ class Requester {
   const Path& path_;
   SendWindow& window_;
   Counters& counters_;
+  Peer* peer_;
   Psn first_psn_;
 
   // Packet numbers: acknowledged_ <= next_ <= sent_ <= assigned_.
@@ -67,10 +79,18 @@ class Requester {
 
   Time timeout_ = kNever;
   Time rnr_end_ = kNever;
+  EarlyTimer early_;
   uint8_t retries_ = 0;
   uint8_t rnr_retries_ = 0;
-  /// We have gone back to `acknowledged_` already, so further signs of that loss are echoes.
+  /// We have acted on the loss of `acknowledged_` already, so further signs of it are echoes.
   bool recovering_ = false;
+  /// `next_` went back because the peer had seen a gap, and not on suspicion.
+  bool went_back_for_gap_ = false;
+  /// The packet after the one that was last sent again on its own, or 0.
+  uint64_t mended_end_ = 0;
+  /// Of the packets in flight.
+  bool resend_oldest_ = false;
+  bool resend_newest_ = false;
 };
 
 }  // namespace softrnic::roce

@@ -13,23 +13,41 @@ constexpr uint32_t kMsnMask = 0xffffff;
 
 }  // namespace
 
-Responder::Responder(rdma::QueuePair& qp, const Path& path, Counters& counters)
+Responder::Responder(rdma::QueuePair& qp, const Path& path, Counters& counters, ReorderPool* pool)
     : qp_(qp),
       path_(path),
       counters_(counters),
       placement_(qp, path),
       replies_(qp, path),
+      early_(pool),
       expected_psn_(qp.attributes().rq_psn) {}
 
 void Responder::on_request(const Packet& request, Time now) {
   const int32_t ahead = request.psn - expected_psn_;
   if (ahead < 0) return repeat_reply(request);
-  if (ahead > 0) return report_gap(request.psn);
+  if (ahead > 0) return report_gap(request);
+  carry_out(request, now);
+  if (!early_.empty()) catch_up(now);
+}
+
+void Responder::carry_out(const Packet& request, Time now) {
   if (auto fault = check_operation(request)) return refuse(*fault, request.psn);
   if (auto fault = placement_.check(request)) return refuse(*fault, request.psn);
   if (takes_a_receive(request.info()) && !qp_.claim_receive()) return report_not_ready();
   if (auto fault = execute(request)) return refuse(*fault, request.psn);
   advance(request, now);
+}
+
+// Carries out what was waiting behind a gap, and tells the requester at once how far that went.
+void Responder::catch_up(Time now) {
+  const auto stopped = [this] { return not_ready_ || qp_.state() == IBV_QPS_ERR; };
+  for (; !early_.empty() && !stopped() && early_.front().psn - expected_psn_ <= 0; early_.pop()) {
+    if (early_.front().psn == expected_psn_) carry_out(early_.front(), now);
+  }
+  if (stopped()) return early_.clear();
+  awaiting_resend_ = awaiting_resend_ || !early_.empty();
+  owed_ = awaiting_resend_ ? Owed::kSequenceNak : Owed::kAck;
+  hold_.release();
 }
 
 // Requests that are not carried out.
@@ -44,14 +62,18 @@ void Responder::repeat_reply(const Packet& request) {
   hold_.release();
 }
 
-void Responder::report_gap(Psn psn) {
-  counters_.drop(Drop::kOutOfSequence);
-  nak_psn_ = psn;
+void Responder::report_gap(const Packet& request) {
+  if (!not_ready_ && early_.keep(request, expected_psn_)) {
+    counters_.add(Counter::kReorderedPackets);
+  } else {
+    counters_.drop(Drop::kOutOfSequence);
+  }
+  nak_psn_ = request.psn;
   if (!std::exchange(awaiting_resend_, true)) owed_ = Owed::kSequenceNak;
 }
 
 void Responder::report_not_ready() {
-  awaiting_resend_ = true;
+  awaiting_resend_ = not_ready_ = true;
   owed_ = Owed::kRnrNak;
 }
 
@@ -141,6 +163,7 @@ void Responder::advance(const Packet& request, Time now) {
   const OpcodeInfo& info = request.info();
   const bool read = info.operation == Operation::kRead;
   expected_psn_ = expected_psn_ + (read ? path_.packets(request.remote.length) : 1);
+  not_ready_ = false;
 
   // A late packet can close a gap before its NAK has left. What overtook it is still missing.
   awaiting_resend_ = owed_ == Owed::kSequenceNak && nak_psn_ - expected_psn_ >= 0;

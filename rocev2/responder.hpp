@@ -6,6 +6,7 @@
 #include "rocev2/ack_hold.hpp"
 #include "rocev2/outbox.hpp"
 #include "rocev2/placement.hpp"
+#include "rocev2/reorder_store.hpp"
 #include "rocev2/replies.hpp"
 #include "stack/rdma/queue_pair.hpp"
 
@@ -13,7 +14,8 @@ namespace softrnic::roce {
 
 class Responder {
  public:
-  Responder(rdma::QueuePair& qp, const Path& path, Counters& counters);
+  /// With a `pool`, it keeps packets that come behind a gap.
+  Responder(rdma::QueuePair& qp, const Path& path, Counters& counters, ReorderPool* pool);
 
   void on_request(const Packet& request, Time now);
   /// Sends up to `burst` replies, and any ACK. Returns true if it has more to send at once.
@@ -34,8 +36,11 @@ class Responder {
   /// One Acknowledge packet covers everything before it, so only the latest is kept.
   enum class Owed : uint8_t { kNothing, kAck, kSequenceNak, kRnrNak, kErrorNak };
 
+  void carry_out(const Packet& request, Time now);
+  void catch_up(Time now);
+
   void repeat_reply(const Packet& request);
-  void report_gap(Psn psn);
+  void report_gap(const Packet& request);
   void report_not_ready();
   void refuse(const Fault& fault, Psn psn);
 
@@ -53,14 +58,17 @@ class Responder {
   Placement placement_;
   Replies replies_;
   AckHold hold_;
+  ReorderStore early_;
 
   Psn expected_psn_;
   uint32_t msn_ = 0;
 
   Owed owed_ = Owed::kNothing;
-  /// A NAK has named `expected_psn_`; the packets behind it are dropped in silence.
+  /// A NAK has named `expected_psn_`; the packets behind it get no answer.
   bool awaiting_resend_ = false;
-  /// The latest packet dropped for a gap, or the one that an error NAK names.
+  /// That was an RNR NAK, after which a requester sends everything again.
+  bool not_ready_ = false;
+  /// The latest packet to come behind a gap, or the one that an error NAK names.
   Psn nak_psn_;
   NakCode error_code_{};
 };

@@ -19,9 +19,8 @@ size_t usable(size_t capacity) { return std::clamp<size_t>(capacity / 2, 1, kLea
 
 }  // namespace
 
-SendWindow::SendWindow(std::shared_ptr<PeerBuffer> buffer, size_t capacity,
-                       std::function<void()> wake)
-    : buffer_(std::move(buffer)),
+SendWindow::SendWindow(PeerBuffer& buffer, size_t capacity, std::function<void()> wake)
+    : buffer_(buffer),
       wake_(std::move(wake)),
       packet_cost_(kWhole / usable(capacity)),
       largest_(uint32_t(std::min(usable(capacity), kMostPackets))),
@@ -38,19 +37,19 @@ uint32_t SendWindow::open_turn(uint64_t in_flight) {
     return 0;
   }
   if (probing_) return 1;
-  auto& waiting = buffer_->waiting_;
+  auto& waiting = buffer_.waiting_;
   if (!has_room() || (!waiting.empty() && &waiting.front() != this)) {
     if (!is_linked()) waiting.push_back(*this);
     return 0;
   }
-  const uint64_t room = std::max<uint64_t>((kWhole - buffer_->used_) / packet_cost_, 1);
+  const uint64_t room = std::max<uint64_t>((kWhole - buffer_.used_) / packet_cost_, 1);
   return uint32_t(std::min(size_ - in_flight, room));
 }
 
 void SendWindow::close_turn(uint64_t packets, Time now) {
   if (charged_ == 0) renewed_ = now;
   charged_ += packets;
-  buffer_->used_ += packets * packet_cost_;
+  buffer_.used_ += packets * packet_cost_;
   unlink();
   wake_next();
 }
@@ -70,17 +69,21 @@ void SendWindow::on_loss(bool probe) {
   release_all();
 }
 
-bool SendWindow::has_room() const { return buffer_->used_ + kLeastRoom <= kWhole; }
+void SendWindow::on_single_loss() {
+  size_ = std::max(size_ - size_ / 16, std::min(kLeastPackets, largest_));
+}
+
+bool SendWindow::has_room() const { return buffer_.used_ + kLeastRoom <= kWhole; }
 
 void SendWindow::release(uint64_t packets) {
   charged_ -= packets;
-  buffer_->used_ -= packets * packet_cost_;
+  buffer_.used_ -= packets * packet_cost_;
   wake_next();
 }
 
 void SendWindow::wake_next() {
-  if (!buffer_->waiting_.empty() && has_room()) {
-    static_cast<SendWindow&>(buffer_->waiting_.front()).wake_();
+  if (!buffer_.waiting_.empty() && has_room()) {
+    static_cast<SendWindow&>(buffer_.waiting_.front()).wake_();
   }
 }
 

@@ -4,7 +4,6 @@
 #include <boost/intrusive/list.hpp>
 #include <cstdint>
 #include <functional>
-#include <memory>
 
 #include "stack/base/time.hpp"
 
@@ -23,14 +22,14 @@ class PeerBuffer {
   boost::intrusive::list<Hook, boost::intrusive::constant_time_size<false>> waiting_;
 };
 
-/// One QP's limit on packets in flight. It halves at a loss and grows back slowly.
+/// One QP's limit on packets in flight. It shrinks at a loss and grows back slowly.
 class SendWindow : private PeerBuffer::Hook {
  public:
   /// A QP whose peer is silent for this long gives its share back, so it cannot starve the others.
   static constexpr Duration kLease = 20ms;
 
   /// The buffer holds `capacity` of this QP's packets. `wake` says that its turn has come.
-  SendWindow(std::shared_ptr<PeerBuffer> buffer, size_t capacity, std::function<void()> wake);
+  SendWindow(PeerBuffer& buffer, size_t capacity, std::function<void()> wake);
   SendWindow(const SendWindow&) = delete;
   SendWindow& operator=(const SendWindow&) = delete;
   ~SendWindow();
@@ -46,6 +45,8 @@ class SendWindow : private PeerBuffer::Hook {
   void on_acknowledged(uint64_t packets, Time now);
   /// All that was in flight is lost. With `probe`, send one packet at a time until it is answered.
   void on_loss(bool probe);
+  /// One packet is lost. Congestion loses many in a window, and so still shrinks it fast.
+  void on_single_loss();
 
   Time lease_end() const { return charged_ == 0 ? kNever : renewed_ + kLease; }
   void release_all() { release(charged_); }
@@ -55,7 +56,7 @@ class SendWindow : private PeerBuffer::Hook {
   void release(uint64_t packets);
   void wake_next();
 
-  std::shared_ptr<PeerBuffer> buffer_;
+  PeerBuffer& buffer_;
   std::function<void()> wake_;
   uint64_t packet_cost_;
   uint32_t largest_;

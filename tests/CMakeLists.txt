@@ -18,6 +18,7 @@ add_unit(unit_tests roce
   simulation/cm_test.cpp
   simulation/congestion_test.cpp
   simulation/errors_test.cpp
+  simulation/fast_recovery_test.cpp
   simulation/hardware_replay_test.cpp
   simulation/operations_test.cpp
   simulation/qp_states_test.cpp

@@ -22,6 +22,7 @@ class RoceBackend final : public Backend {
         task_(engine_, *link_) {
     if (settings.first_qpn) engine_.number_qps_from(*settings.first_qpn);
     engine_.uses_ecn = settings.ecn;
+    engine_.recovers_fast = settings.fast_recovery;
   }
 
   rdma::Transport& transport() override { return engine_; }

@@ -49,6 +49,7 @@ struct Settings {
   std::optional<uint32_t> first_key;
   uint32_t timer_stretch = 1;
   bool ecn = true;
+  bool fast_recovery = true;
   /// In these paths, `%p` stands for the process ID.
   std::string capture;
   std::string flight_recorder;

@@ -36,12 +36,14 @@ size_t CaptureLink::receive(net::DatagramReceiver& receiver, Time now) {
 }
 
 void CaptureLink::record(const net::Datagram& datagram) {
-  frame_.resize(net::udp_frame_overhead(datagram.flow) + datagram.payload.size());
+  const size_t overhead = net::udp_frame_overhead(datagram.flow);
+  const Bytes kept = datagram.payload.first(std::min(datagram.payload.size(), file_.snap_length()));
+  frame_.resize(overhead + kept.size());
   Writer out(frame_);
   net::write_udp_frame(out, net::mac_for(datagram.flow.source),
                        net::mac_for(datagram.flow.destination), datagram);
-  out.bytes(datagram.payload);
-  file_.write(frame_);
+  out.bytes(kept);
+  file_.write_front(frame_, overhead + datagram.payload.size());
 }
 
 std::span<const Bytes> CapturePort::receive(Time now) {

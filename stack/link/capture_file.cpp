@@ -1,6 +1,7 @@
 #include "stack/link/capture_file.hpp"
 
 #include <pcap/pcap.h>
+#include <stdio_ext.h>
 
 #include <cstdio>
 #include <utility>
@@ -21,6 +22,7 @@ FILE* stream_into(std::vector<uint8_t>& bytes) {
   FILE* const stream = fopencookie(&bytes, "w", {.write = append});
   if (stream == nullptr) throw std::bad_alloc();
   setvbuf(stream, nullptr, _IONBF, 0);
+  __fsetlocking(stream, FSETLOCKING_BYCALLER);
   return stream;
 }
 
@@ -40,7 +42,7 @@ CaptureFile::CaptureFile(std::string path, const CaptureOptions& options)
   if (!spooler_->is_regular()) options_.rotate_size = 0;
 }
 
-void CaptureFile::write(Bytes front, size_t length, WallTime time) {
+void CaptureFile::write_at(Bytes front, size_t length, WallTime time) {
   const auto size = uint32_t(std::min<size_t>(front.size(), options_.snap_length));
   const bool full = options_.rotate_size != 0 && file_size_ != header_size_ &&
                     file_size_ + kRecordHeaderSize + size > options_.rotate_size;
@@ -56,7 +58,11 @@ void CaptureFile::write(Bytes front, size_t length, WallTime time) {
 }
 
 void CaptureFile::flush() {
-  if (batch_.records != 0) spooler_->add(std::exchange(batch_, {}));
+  if (batch_.records == 0) return;
+  spooler_->add(batch_);
+  batch_.bytes.clear();
+  batch_.records = 0;
+  batch_.rotates = false;
 }
 
 }  // namespace softrnic::link

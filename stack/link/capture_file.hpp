@@ -21,9 +21,9 @@ class CaptureFile final : public FrameSink {
   CaptureFile& operator=(const CaptureFile&) = delete;
   ~CaptureFile() override { flush(); }
 
-  void write(Bytes frame) override { write(frame, frame.size(), wall_time()); }
-  /// `front` is what is left of a frame of `length` bytes.
-  void write(Bytes front, size_t length, WallTime time);
+  size_t snap_length() const override { return options_.snap_length; }
+  void write_front(Bytes front, size_t length) override { write_at(front, length, wall_time()); }
+  void write_at(Bytes front, size_t length, WallTime time);
   void flush() override;
 
   Spooler& spooler() { return *spooler_; }

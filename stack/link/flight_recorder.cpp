@@ -7,11 +7,11 @@
 
 namespace softrnic::link {
 
-void FlightRecorder::write(Bytes frame) {
-  if (next_ != nullptr) next_->write(frame);
+void FlightRecorder::write_front(Bytes front, size_t length) {
+  if (next_ != nullptr) next_->write_front(front, length);
   if (entries_.full()) entries_.pop();
-  Entry& entry = entries_.push({wall_time(), frame.size(), {}});
-  Writer(entry.front).bytes(frame.first(std::min(frame.size(), entry.front.size())));
+  Entry& entry = entries_.push({wall_time(), length, {}});
+  Writer(entry.front).bytes(front.first(std::min(front.size(), entry.front.size())));
 }
 
 void FlightRecorder::flush() {
@@ -26,8 +26,8 @@ void FlightRecorder::flush() {
       file_->spooler().path());
   for (; !entries_.empty(); entries_.pop()) {
     const Entry& entry = entries_.front();
-    file_->write(Bytes(entry.front).first(std::min(entry.length, entry.front.size())), entry.length,
-                 entry.time);
+    file_->write_at(Bytes(entry.front).first(std::min(entry.length, entry.front.size())),
+                    entry.length, entry.time);
   }
   // A program often aborts as soon as it sees the failure, so this one write is waited for.
   file_->flush();

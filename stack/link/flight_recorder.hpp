@@ -15,7 +15,10 @@ class FlightRecorder final : public FrameSink {
   /// Every frame goes on to `next`, if there is one.
   FlightRecorder(std::string path, FrameSink* next) : path_(std::move(path)), next_(next) {}
 
-  void write(Bytes frame) override;
+  size_t snap_length() const override {
+    return std::max<size_t>(kSnapLength, next_ != nullptr ? next_->snap_length() : 0);
+  }
+  void write_front(Bytes front, size_t length) override;
   void flush() override;
 
   /// Adds what it holds to the file at the end of this round, when the packet that was at fault

@@ -17,7 +17,11 @@ class FrameSink {
  public:
   virtual ~FrameSink() = default;
 
-  virtual void write(Bytes frame) = 0;
+  /// How much of a frame it keeps.
+  virtual size_t snap_length() const { return SIZE_MAX; }
+  /// `front` is at least that much of a frame of `length` bytes.
+  virtual void write_front(Bytes front, size_t length) = 0;
+  void write(Bytes frame) { write_front(frame, frame.size()); }
   /// The link has finished a round.
   virtual void flush() = 0;
 };

@@ -70,18 +70,20 @@ std::string Spooler::path_of(unsigned number) const {
   return number == 0 ? path_ : with_infix(path_, fmt::format(".{}", number));
 }
 
-void Spooler::add(Batch batch) {
+void Spooler::add(const Batch& batch) {
   const std::lock_guard lock(mutex_);
   added_ += batch.records;
   if (finishing_ || backlog_ + batch.bytes.size() > kMaxBacklog) {
     lose(batch, "it takes them too slowly");
-    if (finishing_ || !batch.rotates) return;
-    batch = {.rotates = true};
+    if (!finishing_ && batch.rotates) waiting_.push_back({.rotates = true});
+    return;
   }
   backlog_ += batch.bytes.size();
-  if (waiting_.empty() || batch.rotates || waiting_.back().bytes.size() >= kJoinedSize) {
-    waiting_.push_back(std::move(batch));
-    return work_.notify_one();
+  if (waiting_.empty() || batch.rotates ||
+      waiting_.back().bytes.size() + batch.bytes.size() > kJoinedSize) {
+    waiting_.push_back({.rotates = batch.rotates});
+    waiting_.back().bytes.reserve(kJoinedSize);
+    work_.notify_one();
   }
   Batch& last = waiting_.back();
   last.bytes.insert(last.bytes.end(), batch.bytes.begin(), batch.bytes.end());

@@ -38,7 +38,7 @@ class Spooler {
 
   const std::string& path() const { return path_; }
   bool is_regular() const { return regular_; }
-  void add(Batch batch);
+  void add(const Batch& batch);
   /// Waits, for `kPatience` at most, until all that was added has been written or lost.
   void await_idle();
   /// Writes what is waiting, and reports what was lost. Later batches are lost too.

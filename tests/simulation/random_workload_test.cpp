@@ -80,6 +80,7 @@ TEST_P(RandomWorkload, CompletesOnceInOrderWithTheRightBytes) {
   const auto mtu = ibv_mtu(IBV_MTU_256 + random() % 5);
   const auto depth = uint8_t(1 + random() % 8);
   for (Host* host : {&pair.a, &pair.b}) {
+    host->engine.recovers_fast = random() % 4 != 0;
     host->attributes.path_mtu = mtu;
     host->attributes.max_rd_atomic = host->attributes.max_dest_rd_atomic = depth;
     host->attributes.sq_psn = uint32_t(0xffffff - random() % 200);

@@ -105,8 +105,15 @@ TEST_F(Forged, ARepeatedReadIsCheckedAgain) {
   EXPECT_THAT(sent_by(b).back(), IsAcknowledge(Syndrome::nak(NakCode::kRemoteAccess), 0));
 }
 
-TEST_F(Forged, ALatePacketStillLeavesANakForTheOneThatOvertookIt) {
+TEST_F(Forged, PacketsThatHaveChangedPlacesNeedNoNak) {
   inject(b, {.opcode = kSendOnly, .ack_request = true, .psn = Psn(1)}, 8);
+  inject(b, {.opcode = kSendOnly, .ack_request = true, .psn = Psn(0)}, 8);
+  run();
+  EXPECT_THAT(sent_by(b), ElementsAre(IsAcknowledge(Syndrome::ack(), 1)));
+}
+
+TEST_F(Forged, ALatePacketStillLeavesANakForAReadThatOvertookIt) {
+  inject(b, {.opcode = kReadRequest, .ack_request = true, .psn = Psn(1)});
   inject(b, {.opcode = kSendOnly, .ack_request = true, .psn = Psn(0)}, 8);
   run();
   EXPECT_THAT(sent_by(b), ElementsAre(IsAcknowledge(Syndrome::nak(NakCode::kSequence), 1)));

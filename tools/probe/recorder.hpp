@@ -10,7 +10,7 @@ namespace softrnic::probe {
 
 class Recorder final : public link::FrameSink {
  public:
-  void write(Bytes frame) override {
+  void write_front(Bytes frame, size_t /*length*/) override {
     if ((size_ += frame.size()) > kMostBytes) return;
     frames_.push_back({link::wall_time(), {frame.begin(), frame.end()}});
   }
@@ -23,7 +23,7 @@ class Recorder final : public link::FrameSink {
 
   void save(const std::string& path) const {
     link::CaptureFile file(path);
-    for (const auto& [time, bytes] : frames_) file.write(bytes, bytes.size(), time);
+    for (const auto& [time, bytes] : frames_) file.write_at(bytes, bytes.size(), time);
   }
 
  private:

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "stack/base/time.hpp"
+#include "stack/base/round_trip.hpp"
 
 namespace softrnic::net::tcp {
 
@@ -14,21 +14,14 @@ class RoundTrip {
   static constexpr Duration kLeastTimeout = 200ms;
   static constexpr Duration kMostTimeout = 60s;
 
-  Duration smoothed() const { return smoothed_; }
+  Duration smoothed() const { return estimate_.smoothed(); }
   Duration least() const { return least_; }
   Duration timeout() const { return timeout_; }
 
   void measure(Duration sample) {
-    if (measured_) {
-      variation_ += (std::chrono::abs(smoothed_ - sample) - variation_) / 4;
-      smoothed_ += (sample - smoothed_) / 8;
-    } else {
-      variation_ = sample / 2;
-      smoothed_ = least_ = sample;
-    }
-    measured_ = true;
-    least_ = std::min(least_, sample);
-    timeout_ = std::clamp(smoothed_ + 4 * variation_, kLeastTimeout, kMostTimeout);
+    least_ = estimate_.is_measured() ? std::min(least_, sample) : sample;
+    estimate_.measure(sample);
+    timeout_ = std::clamp(estimate_.bound(), kLeastTimeout, kMostTimeout);
   }
 
   /// It lasts until the next measurement.
@@ -36,13 +29,11 @@ class RoundTrip {
 
   /// Section 5.7, for a handshake that gave no measurement.
   void on_established() {
-    if (!measured_) timeout_ = 3 * kFirstTimeout;
+    if (!estimate_.is_measured()) timeout_ = 3 * kFirstTimeout;
   }
 
  private:
-  bool measured_ = false;
-  Duration smoothed_ = kFirstTimeout;
-  Duration variation_{};
+  SmoothedRoundTrip estimate_{kFirstTimeout};
   Duration least_{};
   Duration timeout_ = kFirstTimeout;
 };

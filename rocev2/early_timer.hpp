@@ -1,0 +1,47 @@
+// Suspects a loss after about a round trip, long before the QP's ACK time-out.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "stack/base/round_trip.hpp"
+
+namespace softrnic::roce {
+
+/// It times one packet at a time, and none that has been sent twice.
+class EarlyTimer {
+ public:
+  /// Twice as long as a responder holds an ACK.
+  static constexpr Duration kShortest = 100us;
+
+  Time deadline() const { return deadline_; }
+
+  /// A packet that asks for an answer has left for the first time.
+  void on_sent(uint64_t number, Time now) {
+    if (timed_since_ != kNever) return;
+    timed_ = number;
+    timed_since_ = now;
+  }
+  void on_resent() { timed_since_ = kNever; }
+  void on_acknowledged_before(uint64_t number, Time now) {
+    if (timed_since_ == kNever || number <= timed_) return;
+    round_trip_.measure(now - timed_since_);
+    timed_since_ = kNever;
+  }
+
+  void start(Time now) {
+    wait_ = std::max(round_trip_.bound(), kShortest);
+    deadline_ = now + wait_;
+  }
+  void back_off(Time now) { deadline_ = now + (wait_ *= 2); }
+  void stop() { deadline_ = kNever; }
+
+ private:
+  SmoothedRoundTrip round_trip_{2ms};
+  uint64_t timed_ = 0;
+  Time timed_since_ = kNever;
+  Duration wait_{};
+  Time deadline_ = kNever;
+};
+
+}  // namespace softrnic::roce

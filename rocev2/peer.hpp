@@ -1,0 +1,18 @@
+// What the QPs that send to one peer share, and have learnt of it.
+#pragma once
+
+#include "rocev2/send_window.hpp"
+
+namespace softrnic::roce {
+
+struct Peer {
+  /// How long a path counts as lossy after a loss.
+  static constexpr Duration kMemory = 10s;
+
+  PeerBuffer buffer;
+  /// It has acknowledged packets that came behind a gap, without their being sent again.
+  bool keeps_early_packets = false;
+  Time lossy_until = kAtOnce;
+};
+
+}  // namespace softrnic::roce
