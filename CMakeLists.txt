@@ -23,6 +23,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # The same instruction set. Generic tuning clears each packet's headers with a slow `rep stos`.
+  add_compile_options(-mtune=skylake)
+endif()
 add_compile_definitions(SOFTRNIC_VERSION="${PROJECT_VERSION}")
 add_link_options(LINKER:--as-needed LINKER:--no-undefined)
 include_directories(${PROJECT_SOURCE_DIR})

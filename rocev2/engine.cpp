@@ -75,11 +75,10 @@ size_t Engine::transmit(net::DatagramSender& sender, Time now) {
     if (endpoint.transmit(out)) {
       endpoint.Hook<Ready>::unlink();
       unfinished.push_back(endpoint);
+      note_hold(endpoint);
     } else {
-      timers_.wake_by(endpoint, endpoint.next_deadline());
+      rest(endpoint);
     }
-    endpoint.Hook<Holding>::unlink();
-    if (endpoint.holds_ack()) holding_.push_back(endpoint);
   }
   ready_.splice(ready_.end(), unfinished);
   // Last, so that a DREQ does not overtake the ACKs that its QP owes.
@@ -129,6 +128,16 @@ uint32_t Engine::enrol(Endpoint& endpoint) {
 void Engine::withdraw(uint32_t number) {
   endpoints_[number & kIndexMask] = nullptr;
   --endpoint_count_;
+}
+
+void Engine::rest(Endpoint& endpoint) {
+  timers_.wake_by(endpoint, endpoint.next_deadline());
+  note_hold(endpoint);
+}
+
+void Engine::note_hold(Endpoint& endpoint) {
+  endpoint.Hook<Holding>::unlink();
+  if (endpoint.holds_ack()) holding_.push_back(endpoint);
 }
 
 void Engine::wake(Endpoint& endpoint) {

@@ -49,6 +49,8 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
     Engine& engine() const { return engine_; }
     /// Asks for a call to `transmit`.
     void wake() { engine_.wake(*this); }
+    /// It has nothing to send before its `next_deadline`.
+    void rest() { engine_.rest(*this); }
 
    private:
     Engine& engine_;
@@ -97,6 +99,8 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   uint32_t enrol(Endpoint& endpoint);
   void withdraw(uint32_t number);
   void wake(Endpoint& endpoint);
+  void rest(Endpoint& endpoint);
+  void note_hold(Endpoint& endpoint);
 
   net::LinkProperties link_;
   Counters& counters_;

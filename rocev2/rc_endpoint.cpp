@@ -67,7 +67,9 @@ void RcEndpoint::receive(const Packet& packet, const net::Datagram& datagram, Ti
     counters.drop(Drop::kWrongState);
   }
   settle();
-  wake();
+  const bool may_send =
+      responder_->has_work(now) || congestion_.owes_cnp() || (requester_ && !qp_.sends().empty());
+  may_send ? wake() : rest();
 }
 
 bool RcEndpoint::transmit(Outbox& out) {

@@ -184,12 +184,12 @@ void Responder::advance(const Packet& request, Time now) {
 
 // Responses leave in the order of their PSNs, so an ACK or NAK waits for earlier READs.
 bool Responder::transmit(Outbox& out, uint32_t burst) {
-  if (const auto denied = replies_.transmit(out, burst)) {
+  if (!has_work(out.now())) return false;
+  if (const auto denied = replies_.pending() ? replies_.transmit(out, burst) : std::nullopt) {
     refuse({NakCode::kRemoteAccess, fmt::format("READ: {}", describe(denied->fault))}, denied->psn);
   }
   if (replies_.pending()) return true;
-  if (owed_ == Owed::kNothing || (owed_ == Owed::kAck && out.now() < hold_.until())) return false;
-  return !send_owed(out);
+  return has_work(out.now()) && !send_owed(out);
 }
 
 bool Responder::send_owed(Outbox& out) {

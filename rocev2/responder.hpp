@@ -20,6 +20,10 @@ class Responder {
   void on_request(const Packet& request, Time now);
   /// Sends up to `burst` replies, and any ACK. Returns true if it has more to send at once.
   bool transmit(Outbox& out, uint32_t burst);
+  bool has_work(Time now) const {
+    return replies_.pending() ||
+           (owed_ == Owed::kAck ? now >= hold_.until() : owed_ != Owed::kNothing);
+  }
   /// When an ACK that is being held must leave.
   Time next_deadline() const {
     return owed_ == Owed::kAck && !replies_.pending() ? hold_.until() : kNever;

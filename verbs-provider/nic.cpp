@@ -31,9 +31,8 @@ Nic::Nic(const Settings& settings, std::string library_directory)
 
 Nic::~Nic() = default;
 
-std::unique_lock<progress::FairMutex> Nic::enter() {
-  if (inherited()) refuse(EIO, "the device was opened before a fork; open it again in the child");
-  return std::unique_lock(worker_.mutex());
+void Nic::refuse_inherited() {
+  refuse(EIO, "the device was opened before a fork; open it again in the child");
 }
 
 rdma::Transport& Nic::transport() {

@@ -28,7 +28,10 @@ class Nic {
   /// Whether this is a forked child's copy of its parent's RNIC, which has no thread and no link.
   bool inherited() const { return generation_ != fork_generation(); }
   /// Takes the worker's lock, which guards all that follows. Throws if `inherited`.
-  [[nodiscard]] std::unique_lock<progress::FairMutex> enter();
+  [[nodiscard]] std::unique_lock<progress::FairMutex> enter() {
+    if (inherited()) refuse_inherited();
+    return std::unique_lock(worker_.mutex());
+  }
 
   const Settings& settings() const { return settings_; }
   progress::Worker& worker() { return worker_; }
@@ -58,6 +61,7 @@ class Nic {
  private:
   struct Running;
 
+  [[noreturn, gnu::cold]] static void refuse_inherited();
   Snapshot snapshot();
 
   const Settings& settings_;

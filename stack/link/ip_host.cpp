@@ -90,14 +90,26 @@ void IpHost::check_link(Time now) {
   if (link_is_up_ && !is_member()) {
     neighbours_.announce();
     membership_.announce();
+    retry_ = kAtOnce;
   }
   settings_.on_link_change(link_is_up_);
 }
 
 // The way out.
 
-// Every packet has DF, so its IPv4 ID can be 0 (RFC 6864).
+// The template is that of the last reservation, so its route is still the open one.
 MutableBytes IpHost::reserve(const net::Flow& flow, net::Protocol protocol, size_t size, Time now) {
+  if (!template_.serves(flow, protocol, now) || !neighbours_.outbox().empty()) {
+    return reserve_anew(flow, protocol, size, now);
+  }
+  reserved_ = port_->reserve(template_.size() + size);
+  return reserved_.empty() ? MutableBytes() : template_.write(reserved_);
+}
+
+// Every packet has DF, so its IPv4 ID can be 0 (RFC 6864).
+[[gnu::noinline]] MutableBytes IpHost::reserve_anew(const net::Flow& flow, net::Protocol protocol,
+                                                    size_t size, Time now) {
+  template_.forget();
   net::EthernetHeader ethernet{{}, settings_.mac, net::ether_type(flow.source)};
   reserved_ip_header_size_ = net::ip_header_size(flow.source);
   const size_t frame_size = header_size() + reserved_ip_header_size_ + size;
@@ -106,6 +118,9 @@ MutableBytes IpHost::reserve(const net::Flow& flow, net::Protocol protocol, size
   Writer out(reserved_);
   write_header(out, ethernet, flow.traffic_class);
   net::write_ip(out, {.flow = flow}, protocol, size);
+  if (route_ == Route::kWire && !flow.destination.is_multicast()) {
+    template_.learn(reserved_.first(header_size()), flow, protocol, now);
+  }
   return out.rest();
 }
 
@@ -160,6 +175,16 @@ void IpHost::lose() {
 }
 
 void IpHost::flush(IpReceiver& receiver, Time now) {
+  if (now >= std::min(neighbours_.next_deadline(), membership_.next_deadline())) {
+    run_timers(receiver, now);
+  }
+  const bool all_queued = neighbours_.outbox().empty() || send_waiting_frames();
+  retry_ = port_->on_time(now);
+  if (!port_->flush() || !all_queued) retry_ = std::min(retry_, now + kRetryPause);
+}
+
+[[gnu::noinline]] void IpHost::run_timers(IpReceiver& receiver, Time now) {
+  template_.forget();
   for (const Frame& frame : neighbours_.run_timers(now)) {
     net::DeliveryError error{EHOSTUNREACH};
     if (net::parse_quoted_packet(Bytes(frame).subspan(header_size()), error)) {
@@ -167,9 +192,6 @@ void IpHost::flush(IpReceiver& receiver, Time now) {
     }
   }
   for (const net::GroupMessage& message : membership_.run_timers(now)) announce(message);
-  const bool all_queued = send_waiting_frames();
-  retry_ = port_->on_time(now);
-  if (!port_->flush() || !all_queued) retry_ = std::min(retry_, now + kRetryPause);
 }
 
 Time IpHost::next_deadline() const {
@@ -233,6 +255,7 @@ size_t IpHost::receive(IpReceiver& receiver, Time now) {
   if (now >= next_link_check_) check_link(now);
   const std::span<const Bytes> frames = port_->receive(now);
   const size_t looped = loopback_.size();
+  if (frames.empty() && looped == 0) return 0;
   const auto take = [&](Bytes frame) {
     const auto drop = accept(frame, receiver, now);
     if (!drop) return;
@@ -264,6 +287,7 @@ std::optional<Drop> IpHost::accept(Bytes frame, IpReceiver& receiver, Time now) 
   if (ethernet.type != net::EtherType::kArp) return accept_ip(in.rest(), ethernet, receiver, now);
   const auto message = net::parse_arp(in.rest());
   if (!message) return Drop::kOtherProtocol;
+  template_.forget();
   neighbours_.receive(*message, now);
   return std::nullopt;
 }
@@ -281,6 +305,7 @@ std::optional<Drop> IpHost::accept_ip(Bytes packet, const net::EthernetHeader& e
   if (const auto drop = net::parse_ip(packet, ethernet.type, datagram, protocol)) return drop;
   if (protocol == net::Protocol::kIcmpv6) {
     if (const auto message = net::parse_neighbour_discovery(datagram, ethernet.source)) {
+      template_.forget();
       neighbours_.receive(*message, now);
       return std::nullopt;
     }

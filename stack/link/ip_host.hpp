@@ -7,6 +7,7 @@
 
 #include "stack/base/ring.hpp"
 #include "stack/link/frame_port.hpp"
+#include "stack/link/header_template.hpp"
 #include "stack/net/icmp.hpp"
 #include "stack/net/ip_layer.hpp"
 #include "stack/net/membership.hpp"
@@ -84,10 +85,12 @@ class IpHost final : public net::IpLayer {
   /// A packet for a group that we are in takes both the wire and the loopback.
   enum class Route : uint8_t { kWire, kUnresolved, kLoopback, kWireAndLoopback };
 
+  MutableBytes reserve_anew(const net::Flow& flow, net::Protocol protocol, size_t size, Time now);
   MutableBytes route(const net::Flow& flow, size_t frame_size, net::MacAddress& mac, Time now);
   const net::IpAddress& next_hop(const net::IpAddress& destination) const;
   size_t header_size() const;
   void write_header(Writer& out, const net::EthernetHeader& header, uint8_t traffic_class) const;
+  void run_timers(IpReceiver& receiver, Time now);
   bool send_waiting_frames();
   void announce(const net::GroupMessage& message);
   bool is_member() const { return settings_.slot != 0; }
@@ -116,6 +119,7 @@ class IpHost final : public net::IpLayer {
   size_t reserved_ip_header_size_ = 0;
   net::IpAddress hop_;
   Frame spare_frame_;
+  HeaderTemplate template_;
 
   /// The frames keep their storage, so a steady flow allocates nothing.
   Ring<Frame> loopback_;

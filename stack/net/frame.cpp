@@ -1,5 +1,8 @@
 #include "stack/net/frame.hpp"
 
+#include <bit>
+#include <numeric>
+
 namespace softrnic::net {
 namespace {
 
@@ -7,11 +10,18 @@ constexpr uint8_t kIpv4WithoutOptions = 0x45;
 constexpr uint16_t kFragmentBits = 0x3fff;
 constexpr size_t kVlanTagSize = 4;
 
+// In any byte order, a sound header adds up to a multiple of 0xffff (RFC 1071).
+bool has_sound_checksum(Bytes header) {
+  const auto words = std::bit_cast<std::array<uint32_t, kIpv4HeaderSize / sizeof(uint32_t)>>(
+      Reader(header).array<kIpv4HeaderSize>());
+  return std::accumulate(words.begin(), words.end(), uint64_t{0}) % 0xffff == 0;
+}
+
 std::optional<Drop> parse_ipv4(Bytes packet, Datagram& datagram, Protocol& protocol) {
   if (packet.size() < kIpv4HeaderSize) return Drop::kTruncated;
   Reader in(packet);
   if (in.u8() != kIpv4WithoutOptions) return Drop::kBadIpHeader;
-  if (internet_checksum(packet.first(kIpv4HeaderSize)) != 0) return Drop::kBadIpHeader;
+  if (!has_sound_checksum(packet)) return Drop::kBadIpHeader;
   datagram.flow.traffic_class = in.u8();
   const size_t total_length = in.u16();
   datagram.ip_id = in.u16();

@@ -1,8 +1,12 @@
-// A mutex that a polling loop cannot keep to itself.
+// A mutex that a polling loop cannot keep to itself, and that costs it one atomic instruction.
 #pragma once
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <atomic>
-#include <mutex>
+#include <ctime>
 #include <thread>
 
 #include "stack/base/time.hpp"
@@ -14,14 +18,15 @@ namespace softrnic::progress {
 class FairMutex {
  public:
   void lock() {
-    while (waiters_.load(std::memory_order_relaxed) != 0) std::this_thread::yield();
-    if (mutex_.try_lock()) return;
-    ++waiters_;
-    if (!spin_for(kSpin)) mutex_.lock();
-    --waiters_;
+    if (waiters_.load(std::memory_order_relaxed) != 0 || !take()) [[unlikely]]
+      wait_in_turn();
   }
 
-  void unlock() { mutex_.unlock(); }
+  void unlock() {
+    held_.store(0, std::memory_order_release);
+    if (sleepers_.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      futex(FUTEX_WAKE_PRIVATE);
+  }
 
   bool try_lock_for(Duration limit) {
     ++waiters_;
@@ -33,16 +38,35 @@ class FairMutex {
  private:
   /// About what sleeping and waking would cost.
   static constexpr Duration kSpin = 5us;
+  /// `unlock` has no fence, so it can miss a waiter that is just falling asleep.
+  static constexpr timespec kLongestSleep{0, 1ms / 1ns};
+
+  bool take() { return held_.exchange(1, std::memory_order_acquire) == 0; }
+
+  [[gnu::noinline]] void wait_in_turn() {
+    while (waiters_.load(std::memory_order_relaxed) != 0) std::this_thread::yield();
+    ++waiters_;
+    if (!spin_for(kSpin)) {
+      ++sleepers_;
+      while (!take()) futex(FUTEX_WAIT_PRIVATE);
+      --sleepers_;
+    }
+    --waiters_;
+  }
 
   bool spin_for(Duration limit) {
     for (const Time end = Clock::now() + limit; Clock::now() < end;) {
-      if (mutex_.try_lock()) return true;
+      if (held_.load(std::memory_order_relaxed) == 0 && take()) return true;
     }
     return false;
   }
 
-  std::mutex mutex_;
+  /// Waits while it is held, or wakes one waiter.
+  void futex(int operation) { syscall(SYS_futex, &held_, operation, 1, &kLongestSleep); }
+
+  std::atomic<int> held_{0};
   std::atomic<int> waiters_{0};
+  std::atomic<int> sleepers_{0};
 };
 
 }  // namespace softrnic::progress

@@ -30,9 +30,14 @@ constexpr int kSilencePerNap = 16;
 
 constexpr Duration kSpinAfterTraffic = 200us;
 
-/// A few requests in flight look like an exchange, and leave at once. More look like a stream.
-constexpr size_t kBacklogToBatch = 4;
-constexpr size_t kMostBatchedPosts = 32;
+/// A few requests, in flight or in haste, look like an exchange and leave at once. More look like a
+/// stream.
+constexpr size_t kPostsToBatch = 4;
+constexpr size_t kMostHaste = 4 * kPostsToBatch;
+constexpr Duration kHaste = 300ns;
+/// A system call is worth a long batch. A polled link is better off feeding its peer early.
+constexpr size_t kMostBatchedPosts = 64;
+constexpr size_t kMostBatchedPostsIfPolled = 16;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
@@ -43,6 +48,7 @@ void Worker::start(Task& task, std::optional<unsigned> poll_core) {
   pinned_ = poll_core.has_value();
   thread_ = start_thread("softrnic", [this] { run(); });
   task_ = &task;
+  most_batched_posts_ = task.descriptor() < 0 ? kMostBatchedPostsIfPolled : kMostBatchedPosts;
   if (!poll_core) return;
   cpu_set_t core;
   CPU_ZERO(&core);
@@ -69,14 +75,11 @@ void Worker::poll() {
   polls_.store(polls, kRelaxed);
   last_poll_.store(now, kRelaxed);
   last_call_.store(kNever, kRelaxed);
+  streamed_ = false;
   size_t packets = std::exchange(batched_posts_, 0) != 0 ? task_->transmit(now) : 0;
-  packets += task_->receive(now);
-  packets += task_->transmit(now);
-  if (packets != 0) {
-    note_traffic();
-  } else {
-    last_call_.store(now, kRelaxed);
-  }
+  const size_t received = task_->receive(now);
+  if (received != 0 || task_->next_deadline() <= now) packets += task_->transmit(now);
+  end_poll(packets + received, now);
   // Left waiting on the link, the thread would be woken by every packet.
   const Time asleep_until = asleep_until_.load(kRelaxed);
   if (asleep_until != kAtOnce && (polls == kPollsToTakeOver || sleep_limit(now) < asleep_until)) {
@@ -86,8 +89,19 @@ void Worker::poll() {
 
 void Worker::on_posted(size_t backlog) {
   const bool attended = asleep_until_.load(kRelaxed) == kAtOnce && !stopping_.load(kRelaxed);
-  if (attended && backlog >= kBacklogToBatch && ++batched_posts_ < kMostBatchedPosts) return;
-  transmit(Clock::now());
+  if (attended && (backlog >= kPostsToBatch || batched_posts_ != 0)) {
+    if (++batched_posts_ < most_batched_posts_) return;
+    streamed_ = haste_ >= kPostsToBatch;
+    return transmit(Clock::now());
+  }
+  const Time now = Clock::now();
+  haste_ = now < last_post_ + kHaste ? std::min(haste_ + 1, kMostHaste) : haste_ / 2;
+  streamed_ = haste_ >= kPostsToBatch;
+  if (attended && streamed_) {
+    batched_posts_ = 1;
+    return;
+  }
+  transmit(now);
 }
 
 void Worker::on_armed() {
@@ -104,17 +118,19 @@ void Worker::flush() {
 void Worker::transmit(Time now) {
   batched_posts_ = 0;
   last_call_.store(kNever, kRelaxed);
-  if (task_->transmit(now) != 0) {
-    note_traffic();
-  } else {
-    last_call_.store(now, kRelaxed);
-  }
+  const size_t packets = task_->transmit(now);
+  last_post_ = packets != 0 ? Clock::now() : now;
+  if (packets != 0) last_traffic_ = last_post_;
+  last_call_.store(last_post_, kRelaxed);
   if (sleep_limit(now) < asleep_until_.load(kRelaxed)) wake_thread();
 }
 
-void Worker::note_traffic() {
-  last_traffic_ = Clock::now();
-  last_call_.store(last_traffic_, kRelaxed);
+// A poll that has handled a message and its ACK was brief, and the reply should not wait for the
+// clock.
+void Worker::end_poll(size_t packets, Time start) {
+  const Time end = packets > 2 ? Clock::now() : start;
+  if (packets != 0) last_traffic_ = end;
+  last_call_.store(end, kRelaxed);
 }
 
 Time Worker::sleep_limit(Time now) const {
@@ -165,6 +181,7 @@ bool Worker::program_is_polling(Time now, Duration nap) {
 Time Worker::take_turn(Time now) {
   const bool may_spin = pinned_ || spare_core_.available(now);
   const std::lock_guard lock(mutex_);
+  // The program may have had the lock meanwhile, and time must not run backwards.
   now = Clock::now();
   batched_posts_ = 0;
   const size_t received = task_->receive(now);

@@ -28,8 +28,10 @@ class Worker {
   /// Ends the progress thread. The caller does not hold the lock.
   void stop();
 
-  /// The program has found a CQ empty.
+  /// The program has found a CQ empty, or has polled one while `wants_poll`.
   void poll();
+  /// On iWARP a stream of posts completes as it leaves, so its CQ may never be empty.
+  bool wants_poll() const { return streamed_; }
   /// The program has posted to a send queue that held `backlog` work requests before.
   void on_posted(size_t backlog);
   /// The program has asked for an event, so it is about to stop polling. Needs no lock.
@@ -39,7 +41,7 @@ class Worker {
 
  private:
   void transmit(Time now);
-  void note_traffic();
+  void end_poll(size_t packets, Time start);
   bool program_is_polling(Time now, Duration nap);
   Time sleep_limit(Time now) const;
   void wake_thread();
@@ -53,6 +55,12 @@ class Worker {
   Task* task_ = nullptr;
   bool pinned_ = false;
   size_t batched_posts_ = 0;
+  size_t most_batched_posts_ = 0;
+  /// Rises with each post that comes on the heels of another, and halves with any other.
+  size_t haste_ = 0;
+  Time last_post_;
+  /// Whether posts have been in haste since the last poll.
+  bool streamed_ = false;
   Time last_traffic_;
 
   // The progress thread reads these without the lock, so that it never disturbs a poller.

@@ -27,12 +27,8 @@ void KeyTable::insert(Grant& grant) {
 
 void KeyTable::erase(const Grant& grant) {
   grants_.erase(grant.key >> 8);
+  recent_[(grant.key >> 8) % recent_.size()] = nullptr;
   if (grant.kind != Grant::Kind::kRegion) --windows_;
-}
-
-Grant* KeyTable::find(uint32_t key) const {
-  Grant* const grant = find_index(key);
-  return grant != nullptr && grant->key == key ? grant : nullptr;
 }
 
 Grant* KeyTable::find_index(uint32_t key) const {

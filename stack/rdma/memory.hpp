@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <unordered_map>
@@ -52,7 +53,12 @@ class KeyTable {
   /// Gives the grant its key.
   void insert(Grant& grant);
   void erase(const Grant& grant);
-  Grant* find(uint32_t key) const;
+  Grant* find(uint32_t key) const {
+    Grant*& recent = recent_[(key >> 8) % recent_.size()];
+    if (recent != nullptr && recent->key == key) return recent;
+    recent = find_index(key);
+    return recent != nullptr && recent->key == key ? recent : nullptr;
+  }
   /// Whatever its tag is.
   Grant* find_index(uint32_t key) const;
 
@@ -62,6 +68,8 @@ class KeyTable {
  private:
   RandomSource random_;
   std::unordered_map<uint32_t, Grant*> grants_;
+  /// Saves the map's division, twice for each packet.
+  mutable std::array<Grant*, 64> recent_{};
   size_t windows_ = 0;
 };
 

@@ -230,10 +230,10 @@ template <typename Entry>
 size_t take_completions(Cq& cq, std::span<Entry> completions) {
   Nic& nic = context_of(cq.context).nic;
   const auto lock = nic.enter();
-  if (cq.queue->empty()) {
-    if (cq.queue->overflowed()) refuse(EOVERFLOW, "the CQ has overflowed, and must be destroyed");
-    nic.worker().poll();
+  if (cq.queue->empty() && cq.queue->overflowed()) {
+    refuse(EOVERFLOW, "the CQ has overflowed, and must be destroyed");
   }
+  if (cq.queue->empty() || nic.worker().wants_poll()) nic.worker().poll();
   return cq.queue->pop(completions);
 }
 /// Gives the QP its `ibv_wr_*` functions. Throws if it cannot do one of `send_ops_flags`.

@@ -22,6 +22,7 @@
 #include "stack/link/dpdk/memif_control.hpp"
 #include "stack/link/dpdk/xdp_filter.hpp"
 #include "stack/net/frame.hpp"
+#include "stack/progress/fair_mutex.hpp"
 
 namespace softrnic::link {
 namespace {
@@ -37,7 +38,7 @@ constexpr Duration kDrainTime = 100ms;
 /// What the port shares with memif's control channel, which outlives it.
 struct Shared {
   /// Held for every call into the driver and the mempool.
-  std::mutex mutex;
+  progress::FairMutex mutex;
   /// Runs before each handler, which may be about to unmap the rings.
   std::function<void()> before_handler = [] {};
 };
@@ -92,7 +93,7 @@ class DpdkPort final : public FramePort {
 
   std::span<const Bytes> receive(Time now) override {
     const auto lock = enter();
-    rte_pktmbuf_free_bulk(lent_.data(), std::exchange(lent_count_, 0));
+    if (lent_count_ != 0) rte_pktmbuf_free_bulk(lent_.data(), std::exchange(lent_count_, 0));
     if (restarts_ && now >= next_restart_) reconnect(now);
     for (; !rescued_.empty() && lent_count_ < kLongestBurst; rescued_.pop_front()) {
       lent_[lent_count_++] = rescued_.front();
@@ -182,7 +183,7 @@ class DpdkPort final : public FramePort {
  private:
   using Kind = DpdkPortSpec::Kind;
 
-  [[nodiscard]] std::unique_lock<std::mutex> enter() {
+  [[nodiscard]] std::unique_lock<progress::FairMutex> enter() {
     borrow_lcore();
     return std::unique_lock(shared_.mutex);
   }

@@ -74,8 +74,9 @@ UdpReceiver::UdpReceiver(Slot slot, Counters& counters)
 
 size_t UdpReceiver::receive(net::DatagramReceiver& receiver, Time now) {
   // After a silence, the first datagram is not kept waiting while the kernel looks for a second.
-  const int filled =
-      recvmmsg(slot_.socket, messages_.data(), silent_ ? 1 : kBatch, MSG_DONTWAIT, nullptr);
+  const int filled = silent_
+                         ? receive_one()
+                         : recvmmsg(slot_.socket, messages_.data(), kBatch, MSG_DONTWAIT, nullptr);
   silent_ = filled <= 0;
   size_t datagrams = 0;
   for (size_t index = 0; int(index) < filled; ++index) {
@@ -83,6 +84,12 @@ size_t UdpReceiver::receive(net::DatagramReceiver& receiver, Time now) {
     prepare(index);
   }
   return datagrams;
+}
+
+int UdpReceiver::receive_one() {
+  const ssize_t size = recvmsg(slot_.socket, &messages_[0].msg_hdr, MSG_DONTWAIT);
+  messages_[0].msg_len = unsigned(size);
+  return size >= 0 ? 1 : 0;
 }
 
 void UdpReceiver::prepare(size_t index) {

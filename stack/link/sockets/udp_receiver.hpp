@@ -43,6 +43,7 @@ class UdpReceiver {
     alignas(64) std::array<uint8_t, 65536> data;
   };
 
+  int receive_one();
   void prepare(size_t index);
   size_t deliver(const mmsghdr& message, const Buffer& buffer, net::DatagramReceiver& receiver,
                  Time now);
