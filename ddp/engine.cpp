@@ -6,6 +6,12 @@
 #include "stack/rdma/qp_attributes.hpp"
 
 namespace softrnic::ddp {
+namespace {
+
+/// The link is read between rounds, so that what TCP has acknowledged is free for the next.
+constexpr uint64_t kRoundBytes = 128 << 10;
+
+}  // namespace
 
 std::unique_ptr<rdma::Endpoint> Engine::attach(rdma::QueuePair& qp) {
   if (qp.setup().type != IBV_QPT_RC) refuse(EOPNOTSUPP, "iWARP has only IBV_QPT_RC");
@@ -26,7 +32,8 @@ size_t Engine::transmit(Time now) {
   const uint64_t before = counters_[Counter::kPacketsSent];
   List<Ready> turn;
   turn.splice(turn.end(), ready_);
-  while (!turn.empty()) {
+  const uint64_t end = counters_[Counter::kBytesSent] + kRoundBytes;
+  while (!turn.empty() && counters_[Counter::kBytesSent] < end) {
     Connection& connection = turn.front();
     turn.pop_front();
     const bool was_closed = connection.is_closed();
@@ -34,6 +41,7 @@ size_t Engine::transmit(Time now) {
     timers_.wake_by(connection, connection.next_deadline());
     if (was_closed) connections_.erase(&connection);
   }
+  ready_.splice(ready_.begin(), turn);
   return counters_[Counter::kPacketsSent] - before;
 }
 

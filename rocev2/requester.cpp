@@ -114,27 +114,28 @@ void Requester::on_fetched(const Packet& response, Time now) {
   if (fault != rdma::AccessFault::kNone) {
     return qp_.fail_send(IBV_WC_LOC_PROT_ERR, fmt::format("sg_list: {}", describe(fault)));
   }
+  if (acknowledged_ + 1 == end_of(wqe)) qp_.complete_send();
   advance_to(acknowledged_ + 1, now);
 }
 
 // Any response acknowledges the SENDs and WRITEs before it. If it passes a READ or atomic, that
 // one's response was lost: then this returns false.
 bool Requester::acknowledge_before(uint64_t number, Time now) {
-  while (acknowledged_ < number) {
-    if (sends_.front().is_answered()) {
-      on_gap(now);
-      return false;
-    }
-    advance_to(std::min(number, end_of(sends_.front())), now);
+  uint64_t reached = acknowledged_;
+  while (reached < number && !sends_.front().is_answered()) {
+    const uint64_t end = end_of(sends_.front());
+    reached = std::min(number, end);
+    if (reached == end) qp_.complete_send();
   }
-  return true;
+  if (reached != acknowledged_) advance_to(reached, now);
+  if (reached == number) return true;
+  on_gap(now);
+  return false;
 }
 
-// Moves within the oldest WQE, and completes it at its end.
 void Requester::advance_to(uint64_t number, Time now) {
   window_.on_acknowledged(number - acknowledged_, now);
   acknowledged_ = number;
-  if (number == end_of(sends_.front())) qp_.complete_send();
   if (!fetches_.empty() && fetches_.front() <= number) fetches_.pop();
   next_ = std::max(next_, number);
   cursor_ = std::max(cursor_, sends_.head());
@@ -203,11 +204,14 @@ bool Requester::execute_local() {
 
 bool Requester::start(rdma::SendWqe& wqe) {
   if ((wqe.flags & IBV_SEND_FENCE) != 0 && !fetches_.empty()) return false;
-  const rdma::AccessFault fault =
-      qp_.domain().check(wqe.list(), wqe.fetches() ? IBV_ACCESS_LOCAL_WRITE : 0);
-  if (fault != rdma::AccessFault::kNone) {
-    fail_locally(fault);
-    return false;
+  // Gathering checks the whole of a lone SGE before any of it leaves.
+  if (wqe.sge_count > 1 || wqe.fetches()) {
+    const rdma::AccessFault fault =
+        qp_.domain().check(wqe.list(), wqe.fetches() ? IBV_ACCESS_LOCAL_WRITE : 0);
+    if (fault != rdma::AccessFault::kNone) {
+      fail_locally(fault);
+      return false;
+    }
   }
   wqe.position = assigned_;
   assigned_ = end_of(wqe);

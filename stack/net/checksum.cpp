@@ -8,15 +8,16 @@ namespace {
 // RFC 1071 section 2: the sum may be taken in any word size and byte order, with the carries left
 // for last. In this form the compiler vectorises it.
 [[gnu::always_inline]] inline uint64_t sum_in_host_order(Bytes bytes) {
-  uint64_t low = 0;
+  uint64_t wrapped = 0;
   uint64_t high = 0;
   const size_t words = bytes.size() / sizeof(uint64_t);
   for (size_t index = 0; index < words; ++index) {
     uint64_t word = 0;
     std::memcpy(&word, bytes.data() + index * sizeof word, sizeof word);
-    low += uint32_t(word);
+    wrapped += word;
     high += word >> 32;
   }
+  uint64_t low = wrapped - (high << 32);
   Bytes rest = bytes.subspan(words * sizeof(uint64_t));
   for (; rest.size() >= sizeof(uint16_t); rest = rest.subspan(sizeof(uint16_t))) {
     uint16_t half = 0;
@@ -29,12 +30,18 @@ namespace {
 
 #ifdef __x86_64__
 [[gnu::target("avx2")]] uint64_t sum_with_avx2(Bytes bytes) { return sum_in_host_order(bytes); }
+[[gnu::target("avx512f")]] uint64_t sum_with_avx512(Bytes bytes) {
+  return sum_in_host_order(bytes);
+}
 #endif
 
 uint64_t sum_of_any_length(Bytes bytes) {
 #ifdef __x86_64__
   constexpr size_t kWorthACall = 128;
-  if (bytes.size() >= kWorthACall && __builtin_cpu_supports("avx2")) return sum_with_avx2(bytes);
+  if (bytes.size() >= kWorthACall) {
+    if (__builtin_cpu_supports("avx512f")) return sum_with_avx512(bytes);
+    if (__builtin_cpu_supports("avx2")) return sum_with_avx2(bytes);
+  }
 #endif
   return sum_in_host_order(bytes);
 }

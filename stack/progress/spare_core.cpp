@@ -32,7 +32,8 @@ bool SpareCore::available(Time now) {
   if (now - sampled_ < kSamplePeriod) return available_;
   const Duration program_time =
       cpu_time(CLOCK_PROCESS_CPUTIME_ID) - cpu_time(CLOCK_THREAD_CPUTIME_ID);
-  const bool program_sleeps = program_time - program_time_ < kSamplePeriod / 20;
+  // The time counts the thread that writes a capture too.
+  const bool program_sleeps = program_time - program_time_ < kSamplePeriod / 3;
   available_ = program_sleeps || every_runnable_thread_has_a_core();
   sampled_ = now;
   program_time_ = program_time;

@@ -185,11 +185,13 @@ Time Worker::take_turn(Time now) {
   now = Clock::now();
   batched_posts_ = 0;
   const size_t received = task_->receive(now);
-  if (received + task_->transmit(now) != 0) last_traffic_ = now;
+  const size_t sent = received != 0 || task_->next_deadline() <= now ? task_->transmit(now) : 0;
+  if (received + sent != 0) last_traffic_ = now;
   const Time limit = sleep_limit(now);
-  if (pinned_ || limit <= now || (may_spin && now < last_traffic_ + kSpinAfterTraffic)) {
-    return kAtOnce;
-  }
+  if (received != 0) crowding_.on_traffic(now);
+  const bool spins = pinned_ || (may_spin && now < last_traffic_ + kSpinAfterTraffic);
+  if (std::exchange(spinning_, spins) && !spins) crowding_.on_spin_in_vain(now);
+  if (spins || limit <= now) return kAtOnce;
   // A polled link gives no sign that more is queued than one burst took.
   if (received > 1 && task_->descriptor() < 0) return kAtOnce;
   asleep_until_.store(limit, kRelaxed);

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "stack/base/descriptor.hpp"
+#include "stack/progress/crowding.hpp"
 #include "stack/progress/fair_mutex.hpp"
 #include "stack/progress/spare_core.hpp"
 #include "stack/progress/task.hpp"
@@ -74,6 +75,8 @@ class Worker {
   std::atomic<bool> stopping_{false};
 
   SpareCore spare_core_;
+  Crowding crowding_;
+  bool spinning_ = false;
   Descriptor alarm_;
   std::thread thread_;
 };

@@ -54,6 +54,7 @@ std::string_view describe(AccessFault fault) {
 AccessFault Access::write(uint64_t offset, Bytes from) const {
   if (from.empty()) return AccessFault::kNone;
   const MutableBytes to = memory.subspan(offset, from.size());
+  prefetch_behind(to);
   if (order == Order::kEveryByte) {
     if (on_demand && !page_in(to, true)) return AccessFault::kUnmapped;
     copy_in_order(to.data(), Reader(from));

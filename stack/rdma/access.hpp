@@ -37,6 +37,7 @@ struct Access {
   /// Each copies at `offset` into the range, which must have room.
   AccessFault read(uint64_t offset, MutableBytes to) const {
     if (on_demand) return copy_if_mapped(to, memory.subspan(offset, to.size()));
+    prefetch_behind(memory.subspan(offset, to.size()));
     Writer(to).bytes(memory.subspan(offset, to.size()));
     return AccessFault::kNone;
   }
@@ -49,6 +50,17 @@ struct Access {
   uint64_t* aligned_word(uint64_t iova) const;
 
  private:
+  /// A long message goes on where this piece ends, and the processor's own prefetcher stops at each
+  /// page.
+  static void prefetch_behind(Bytes piece) {
+    constexpr size_t kLong = 1024;
+    constexpr size_t kCacheLine = 64;
+    if (piece.size() < kLong) return;
+    const auto end = reinterpret_cast<uintptr_t>(piece.data()) + piece.size();
+    for (size_t ahead = 0; ahead < 8 * kCacheLine; ahead += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(end + ahead));
+    }
+  }
   static AccessFault copy_if_mapped(MutableBytes to, Bytes from);
 };
 
