@@ -13,6 +13,7 @@ class EarlyTimer {
  public:
   /// Twice as long as a responder holds an ACK.
   static constexpr Duration kShortest = 100us;
+  static constexpr Duration kFirst = 2ms;
 
   Time deadline() const { return deadline_; }
 
@@ -27,20 +28,19 @@ class EarlyTimer {
     if (timed_since_ == kNever || number <= timed_) return;
     round_trip_.measure(now - timed_since_);
     timed_since_ = kNever;
+    wait_ = std::max(round_trip_.bound(), kShortest);
   }
 
-  void start(Time now) {
-    wait_ = std::max(round_trip_.bound(), kShortest);
-    deadline_ = now + wait_;
-  }
+  void start(Time now) { deadline_ = now + wait_; }
+  /// It lasts until the next measurement, which too short a wait would prevent for ever.
   void back_off(Time now) { deadline_ = now + (wait_ *= 2); }
   void stop() { deadline_ = kNever; }
 
  private:
-  SmoothedRoundTrip round_trip_{2ms};
+  SmoothedRoundTrip round_trip_{kFirst};
   uint64_t timed_ = 0;
   Time timed_since_ = kNever;
-  Duration wait_{};
+  Duration wait_ = kFirst;
   Time deadline_ = kNever;
 };
 

@@ -70,7 +70,7 @@ void SendWindow::on_loss(bool probe) {
 }
 
 void SendWindow::on_single_loss() {
-  size_ = std::max(size_ - size_ / 16, std::min(kLeastPackets, largest_));
+  size_ = std::max(size_ - size_ / 8, std::min(kLeastPackets, largest_));
 }
 
 bool SendWindow::has_room() const { return buffer_.used_ + kLeastRoom <= kWhole; }

@@ -93,6 +93,7 @@ void Nic::on_exit() {
     running_->backend->drain(Clock::now() + 5ms + delay);
     running_->wire.finish();
   }
+  worker_.retire();
   const Snapshot last = snapshot();
   lock.unlock();
   worker_.stop();

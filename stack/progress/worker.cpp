@@ -181,6 +181,7 @@ bool Worker::program_is_polling(Time now, Duration nap) {
 Time Worker::take_turn(Time now) {
   const bool may_spin = pinned_ || spare_core_.available(now);
   const std::lock_guard lock(mutex_);
+  if (stopping_.load(kRelaxed)) return kAtOnce;
   // The program may have had the lock meanwhile, and time must not run backwards.
   now = Clock::now();
   batched_posts_ = 0;

@@ -26,6 +26,8 @@ class Worker {
 
   /// With a `poll_core`, the progress thread is pinned there and never sleeps.
   void start(Task& task, std::optional<unsigned> poll_core);
+  /// The progress thread takes no further turn.
+  void retire() { stopping_ = true; }
   /// Ends the progress thread. The caller does not hold the lock.
   void stop();
 

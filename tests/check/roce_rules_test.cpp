@@ -254,13 +254,21 @@ TEST(RoceRnrRule, RetryBeforeTheTimerHasRun) {
   pair.b.attributes.min_rnr_timer = 24;
   pair.connect_by_cm();
   pair.a.post(pair.work(IBV_WR_SEND, 100));
-  pair.network.run_for(10ms);
+  pair.network.run_for(50ms);
   pair.b.post_receive({pair.b.sge(0, 100)});
   pair.run();
   EXPECT_THAT(Outcome(pair.script.tape()).violations(), IsEmpty());
 
-  const size_t retry = pair.script.find(Opcode::kSendOnly, 1);
-  pair.script[retry].time = pair.script[retry - 1].time + 20ms;
+  const auto hasten = [&](int number) {
+    const size_t frame = pair.script.find(Opcode::kSendOnly, number);
+    for (size_t later = frame; later <= pair.script.steps.size(); ++later) {
+      pair.script[later].time -= 21ms;
+    }
+    return frame;
+  };
+  hasten(1);
+  EXPECT_THAT(Outcome(pair.script.tape()).violations(), IsEmpty());
+  const size_t retry = hasten(2);
   EXPECT_THAT(Outcome(pair.script.tape()).violations(), OnlyViolation(Topic::kRnrTimer, retry));
 }
 

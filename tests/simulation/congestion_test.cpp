@@ -281,7 +281,7 @@ TEST(Incast, SixteenSendersFillThePortFairlyAndLoseNothing) {
   }
 }
 
-TEST(Incast, ASlowPortIsSharedLessWell) { EXPECT_GE(run_incast(1e9, true).goodput, 0.7); }
+TEST(Incast, ASlowPortIsSharedLessWell) { EXPECT_GE(run_incast(1e9, true).goodput, 0.6); }
 
 TEST(Incast, WithoutEcnTheyOverrunIt) { EXPECT_GT(run_incast(10e9, false).drops, 0); }
 

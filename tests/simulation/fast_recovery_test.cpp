@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "rocev2/early_timer.hpp"
 #include "tests/support/simulation.hpp"
 
 namespace softrnic::test {
@@ -75,6 +76,22 @@ TEST_F(FastRecovery, MendsALostTailOrALostResendLongBeforeTheTimeOut) {
   write_losing({2, 2}, 8);
   EXPECT_LT(took, 1ms);
   EXPECT_EQ(a.counters[Counter::kTimeouts], 0);
+}
+
+TEST_F(FastRecovery, TheEarlyTimerFollowsARoundTripThatHasGrown) {
+  roce::EarlyTimer timer;
+  Time now = network.now();
+  int spurious = 0;
+  for (uint64_t number = 0; number < 50; ++number) {
+    const Time answered = now + (number < 10 ? 10us : 5000us);
+    timer.on_sent(number, now);
+    for (timer.start(now); timer.deadline() < answered; ++spurious) {
+      timer.on_resent();
+      timer.back_off(timer.deadline());
+    }
+    timer.on_acknowledged_before(number + 1, now = answered);
+  }
+  EXPECT_THAT(spurious, testing::AllOf(testing::Gt(0), testing::Lt(10)));
 }
 
 TEST_F(FastRecovery, WaitsForTheTimeOutOnAPathWithoutRecentLoss) {

@@ -250,5 +250,24 @@ TEST_F(Ethernet, CountsEveryControlFrameThatIsCutShort) {
             cuts);
 }
 
+TEST(HeaderTemplate, WritesWhatWriteIpDoesForEveryLength) {
+  for (const char* const address : {"192.0.2.1", "255.255.255.254", "2001:db8::1"}) {
+    const net::IpAddress ip = net::IpAddress::parse(address).value_or(net::IpAddress());
+    const net::Flow flow{.source = ip, .destination = ip, .traffic_class = 0xfe, .flow_label = 7};
+    const std::array<uint8_t, net::kEthernetHeaderSize> ethernet{1, 2, 3};
+    HeaderTemplate headers;
+    headers.learn(ethernet, flow, net::Protocol::kUdp, Time(1s));
+    std::vector<uint8_t> frame(headers.size() + 65'000);
+    std::vector<uint8_t> expected(headers.size());
+    for (size_t size = 0; size <= 65'000; ++size) {
+      Writer out(expected);
+      out.bytes(ethernet);
+      net::write_ip(out, {.flow = flow}, net::Protocol::kUdp, size);
+      ASSERT_EQ(headers.write(MutableBytes(frame).first(headers.size() + size)).size(), size);
+      ASSERT_TRUE(std::equal(expected.begin(), expected.end(), frame.begin())) << size;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace softrnic::link

@@ -170,6 +170,7 @@ class Exchange {
   uint32_t odd_mtu_ = 0;
   /// A shorter silence is no time-out. This is half of the shortest one in common use.
   Duration least_timeout_ = 8ms;
+  bool retried_early_ = false;
 
   /// In order of position.
   boost::container::deque<Request> outstanding_;

@@ -376,6 +376,8 @@ void Exchange::end_rnr_wait(const RocePacket& packet, const Nak& nak, const Requ
   if (!unanswered_.empty() || (retired_ && retired_->fetches())) return;
   const Duration since_sent = packet.stamp.time - refused->latest.time;
   if (since_sent >= asked * 3 / 4 || since_sent >= least_timeout_) return;
+  // A requester may time its retries by the round trip, once any of its QPs has lost a packet.
+  if (!std::exchange(retried_early_, true) || ledger_.counts[size_t(Topic::kLoss)] != 0) return;
   violate(Topic::kRnrTimer, &lane_, packet,
           "the retry comes {} after the RNR NAK of frame {}, which asked for {}",
           time_in_words(waited), nak.stamp.frame, time_in_words(asked));
