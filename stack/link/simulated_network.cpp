@@ -84,8 +84,7 @@ bool SimulatedNetwork::run_until(Time end) {
     if (next > end) return next == kNever;
     now_ = std::max(now_, next);
     for (progress::Task* task : tasks_) {
-      task->receive(now_);
-      task->transmit(now_);
+      if (task->receive(now_) != 0 || task->next_deadline() <= now_) task->transmit(now_);
     }
   }
 }

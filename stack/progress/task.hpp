@@ -15,7 +15,8 @@ class Task {
   virtual size_t receive(Time now) = 0;
   virtual size_t transmit(Time now) = 0;
 
-  /// When there is work next, if nothing arrives and nothing is posted.
+  /// When there is work next, if nothing arrives and nothing is posted. Until then, nobody calls
+  /// `transmit`.
   virtual Time next_deadline() const = 0;
   /// Makes everything that is being held back due at once.
   virtual void release_held() = 0;

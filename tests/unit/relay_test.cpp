@@ -104,8 +104,7 @@ class SharedPort : public testing::Test {
 
   void relay_once() {
     for (int half = 0; half < 2; ++half) {
-      relay.receive(now);
-      relay.transmit(now);
+      if (relay.receive(now) != 0 || relay.next_deadline() <= now) relay.transmit(now);
     }
   }
 

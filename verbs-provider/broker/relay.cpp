@@ -139,6 +139,7 @@ void Relay::on_death(Member& member, Time now) {
   take_from(member, link::FrameRing::kSlots, now);
   switchboard_.on_death(member.cm);
   tcp_.on_death(slot, resets_);
+  resume_ = kAtOnce;
   for (const uint32_t id : member.tcp_claims) tcp_.release(id);
   for (const net::IpAddress& group : member.groups) host_.leave(group);
   std::erase(members_, &member);
@@ -173,7 +174,12 @@ size_t Relay::transmit(Time now) {
 }
 
 Time Relay::next_deadline() const {
-  return std::min({resume_, host_.next_deadline(), switchboard_.next_deadline()});
+  Time deadline = std::min({resume_, host_.next_deadline(), switchboard_.next_deadline()});
+  if (pushed_back_) return deadline;
+  for (Member* const member : members_) {
+    if (member->rings.to_owner.has_frame()) deadline = std::min(deadline, member->paused_until);
+  }
+  return deadline;
 }
 
 size_t Relay::take_from(Member& member, size_t most, Time now) {
@@ -184,7 +190,6 @@ size_t Relay::take_from(Member& member, size_t most, Time now) {
     if (pushed_back_) break;
   }
   if (taken != 0) ring.release();
-  if (taken == most) resume_ = kAtOnce;
   return taken;
 }
 
