@@ -195,7 +195,7 @@ void Connection::fail_startup(rdma::CmEventType type, int error, std::string_vie
 
 // Full operation.
 
-void Connection::on_data(Bytes bytes, Time now) {
+void Connection::on_data(Bytes bytes, Time now) try {
   wake();
   last_arrival_ = now;
   Reader in(bytes);
@@ -208,6 +208,8 @@ void Connection::on_data(Bytes bytes, Time now) {
     if (!rdmap_ && state_ != State::kAwaitingAccept) return;
   }
   if (!held_.empty() && state_ < State::kClosing) stream_->pause(true);
+} catch (const std::bad_alloc&) {
+  starve();
 }
 
 void Connection::feed_rdmap(Reader& in, Time now) {
@@ -234,7 +236,7 @@ void Connection::feed_held(Time now) {
   stream_->pause(rdmap_->is_waiting());
 }
 
-bool Connection::transmit(Time now) {
+bool Connection::transmit(Time now) try {
   run_timer(now);
   if (state_ == State::kClosed) stream_.reset();
   if (state_ == State::kClosed || !send_startup_frame(now)) return false;
@@ -248,6 +250,9 @@ bool Connection::transmit(Time now) {
   if (retry_ != kNever) return false;
   if (!std::exchange(has_finished_, true)) stream_->finish();
   if (peer_has_finished_ && stream_->backlog() == 0) finish(0);
+  return false;
+} catch (const std::bad_alloc&) {
+  starve();
   return false;
 }
 
@@ -329,9 +334,20 @@ void Connection::disconnect() {
   close();
 }
 
-void Connection::abandon() {
+void Connection::abandon() try {
   if (state_ == State::kEstablished) finish_not_before_ = last_arrival_ + kPartingPause;
   disconnect();
+} catch (const std::bad_alloc&) {
+  starve();
+}
+
+// A stream cannot go on once some of its bytes are lost.
+void Connection::starve() {
+  engine_.counters().drop(Drop::kNoMemory);
+  const bool starting = state_ < State::kEstablished;
+  stream_->abort();
+  finish(ENOMEM);
+  if (starting) report(kConnectError, -ENOMEM);
 }
 
 // Sends what is owed and a FIN, and then discards what comes until the peer's FIN.

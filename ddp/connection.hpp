@@ -96,6 +96,7 @@ class Connection final : public net::StreamUser,
   void run_timer(Time now);
   bool send_startup_frame(Time now);
 
+  void starve();
   void close();
   void finish(int error);
   void release_qp();

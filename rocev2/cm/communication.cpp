@@ -185,7 +185,11 @@ int Communication::qp_attributes(const rdma::Port& port, ibv_qp_attr& attributes
 
 void Communication::abandon() {
   user = nullptr;
-  if (const auto letter = last_words()) send(*letter, State::kTimeWait);
+  try {
+    if (const auto letter = last_words()) send(*letter, State::kTimeWait);
+  } catch (const std::bad_alloc&) {
+    manager_.counters_.drop(Drop::kNoMemory);
+  }
   if (state_ == State::kIdle || state_ == State::kClosed) return manager_.erase(*this);
   if (state_ != State::kTimeWait) enter(State::kTimeWait);
 }

@@ -7,6 +7,8 @@ namespace softrnic::roce::cm {
 namespace {
 
 constexpr size_t kMaxCommunications = 1 << 18;
+/// A flood of requests leaves the rest to the program's own IDs.
+constexpr size_t kMaxCommunicationsToAccept = kMaxCommunications / 2;
 constexpr size_t kMaxQueuedLetters = 1 << 16;
 
 bool is_request(Kind kind) { return kind == Kind::kReq || kind == Kind::kSidrReq; }
@@ -16,8 +18,8 @@ bool is_request(Kind kind) { return kind == Kind::kReq || kind == Kind::kSidrReq
 /// What the program holds. The communication outlives it by its time-wait.
 class Handle final : public rdma::Connector {
  public:
-  Handle(Manager& manager, Communication& communication)
-      : manager_(manager), communication_(communication) {}
+  Handle(Manager& manager, rdma::Service service)
+      : manager_(manager), communication_(manager.create(service)) {}
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
 
@@ -27,15 +29,17 @@ class Handle final : public rdma::Connector {
     communication_.abandon();
   }
 
+  Communication& communication() const { return communication_; }
+
   void set_user(rdma::ConnectorUser& user) override { communication_.user = &user; }
 
   uint16_t bind(const net::Binding& binding) override {
     const uint16_t space = communication_.service().space;
     net::Binding granted = binding;
+    bound_ = true;
     if (manager_.registry_ != nullptr) {
       granted.name.port = manager_.registry_->claim(id(), space, binding);
     }
-    bound_ = true;
     return manager_.ports_.claim(id(), space, granted);
   }
 
@@ -81,7 +85,7 @@ std::unique_ptr<rdma::Connector> Manager::open_connector(rdma::Service service) 
   if (by_id_.size() >= kMaxCommunications) {
     refuse(ENOMEM, "all {} communication IDs are in use or in time-wait", kMaxCommunications);
   }
-  return std::make_unique<Handle>(*this, create(service));
+  return std::make_unique<Handle>(*this, service);
 }
 
 Communication& Manager::create(rdma::Service service) {
@@ -99,7 +103,7 @@ void Manager::erase(const Communication& communication) {
   by_id_.erase(communication.id());
 }
 
-void Manager::receive(const Packet& packet, const net::Flow& flow, Time now) {
+void Manager::receive(const Packet& packet, const net::Flow& flow, Time now) try {
   Letter letter;
   if (const auto drop = open_letter(packet, flow, letter)) return counters_.drop(*drop);
   counters_.add(Counter::kCmMessagesReceived);
@@ -107,6 +111,8 @@ void Manager::receive(const Packet& packet, const net::Flow& flow, Time now) {
   if (is_request(letter.message.kind)) return on_new_request(letter);
   if (const auto answer = answer_stray(letter)) return post(*answer);
   counters_.drop(Drop::kUnexpectedResponse);
+} catch (const std::bad_alloc&) {
+  counters_.drop(Drop::kNoMemory);
 }
 
 // A peer that gives up before it has an answer does not know our ID.
@@ -132,13 +138,14 @@ void Manager::on_new_request(const Letter& request) {
   if (!listener_id || !header) return refuse_with(Reason::kInvalidServiceId);
   const Communication& listener = by_id_.at(*listener_id);
   if (const auto reason = listener.check_request(message)) return refuse_with(*reason);
-  if (by_id_.size() >= kMaxCommunications) return refuse_with(Reason::kNoResources);
+  if (by_id_.size() >= kMaxCommunicationsToAccept) return refuse_with(Reason::kNoResources);
 
-  Communication& passive = create(listener.service());
-  by_peer_[{request.from, message.local_id}] = &passive;
+  auto handle = std::make_unique<Handle>(*this, listener.service());
+  Communication& passive = handle->communication();
   const rdma::ConnectionParameters parameters = passive.take_request(request, *header);
+  by_peer_[{request.from, message.local_id}] = &passive;
   const rdma::Route route = passive.route();
-  listener.user->on_request(std::make_unique<Handle>(*this, passive), route, parameters);
+  listener.user->on_request(std::move(handle), route, parameters);
 }
 
 void Manager::post(const Letter& letter) {

@@ -105,6 +105,7 @@ enum class Drop : uint8_t {
   kRingFull,
   kNotPermitted,
   kRefused,
+  kNoMemory,
 };
 
 inline constexpr auto kDropNames = std::to_array<std::string_view>({
@@ -115,9 +116,9 @@ inline constexpr auto kDropNames = std::to_array<std::string_view>({
     "no_neighbour",   "link_down",       "send_failed",     "bad_qkey",
     "no_receive",     "bad_crc",         "bad_startup",     "bad_checksum",
     "bad_tcp_header", "closed_port",     "backlog_full",    "ring_full",
-    "not_permitted",  "refused",
+    "not_permitted",  "refused",         "no_memory",
 });
-static_assert(kDropNames.size() == size_t(Drop::kRefused) + 1);
+static_assert(kDropNames.size() == size_t(Drop::kNoMemory) + 1);
 
 /// Guarded by the lock of the worker that owns it.
 class Counters {

@@ -28,18 +28,22 @@ void close_all_in_child() {
 // Never destroyed: a program may use verbs from its own static destructors.
 Registry& registry() {
   static Registry* const instance = [] {
+    auto* const made = new Registry;
     pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
                    close_all_in_child);
-    return new Registry;
+    return made;
   }();
   return *instance;
 }
 
 }  // namespace
 
-Descriptor::Descriptor(int fd) : fd_(fd), generation_(fork_generation()) {
+Descriptor::Descriptor(int fd) try : fd_(fd), generation_(fork_generation()) {
   const std::lock_guard lock(registry().mutex);
   registry().open.insert(fd);
+} catch (const std::bad_alloc&) {
+  close(fd);
+  throw;
 }
 
 Descriptor::~Descriptor() {

@@ -178,7 +178,7 @@ bool Worker::program_is_polling(Time now, Duration nap) {
   return polls_.load(kRelaxed) == kPollsToTakeOver;
 }
 
-Time Worker::take_turn(Time now) {
+Time Worker::take_turn(Time now) try {
   const bool may_spin = pinned_ || spare_core_.available(now);
   const std::lock_guard lock(mutex_);
   if (stopping_.load(kRelaxed)) return kAtOnce;
@@ -197,6 +197,9 @@ Time Worker::take_turn(Time now) {
   if (received > 1 && task_->descriptor() < 0) return kAtOnce;
   asleep_until_.store(limit, kRelaxed);
   return limit;
+} catch (const std::bad_alloc&) {
+  log(LogLevel::kError, "out of memory; a packet or an event may be lost");
+  return now + kLongestNap;
 }
 
 void Worker::sleep_until(Time deadline, int descriptor) {

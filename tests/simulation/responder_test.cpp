@@ -65,6 +65,24 @@ TEST_F(Forged, MalformedPacketsAreCountedByReason) {
   expect_drop(Drop::kWrongState, [](auto&) {});
 }
 
+TEST_F(RcPair, PaddingIsZeroWhateverLiesBehindTheMessage) {
+  std::ranges::fill(a.memory, 0xff);
+  std::ranges::fill(b.memory, 0xff);
+  connect();
+  size_t padded = 0;
+  network.tap = [&](const SimulatedNetwork::Packet& packet) {
+    const size_t pad = packet.payload[1] >> 4 & 3;
+    EXPECT_THAT(Bytes(packet.payload).last(pad + 4).first(pad), testing::Each(0));
+    padded += pad != 0 ? 1 : 0;
+    return true;
+  };
+  for (uint32_t length = 8; length > 0; --length) {
+    for (const auto opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) a.post(work(opcode, length));
+  }
+  run();
+  EXPECT_EQ(padded, 12);
+}
+
 TEST_F(Forged, AMiddleWithoutAFirstIsInvalid) {
   inject(b, {.opcode = kSendMiddle}, 1024);
   expect_invalid_at(0);

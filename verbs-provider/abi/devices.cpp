@@ -32,14 +32,15 @@ ibv_context* open_device(ibv_device* device) {
   const rdma::Port port = DeviceTable::instance().port(device);
   const auto lock = nic.enter();
   Descriptor node(checked(open(kNodeStandIn, O_RDWR | O_CLOEXEC), "open the device node"));
-  auto* const opened = new Context(nic);
+  auto opened = std::make_unique<Context>(nic);
   opened->node = std::move(node);
   nic.on_opened(device->name);
-  nic.port_events().subscribe(opened, port, [opened](ibv_event_type type) {
-    ibv_async_event event{{nullptr}, type};
-    event.element.port_num = rdma::kPortNumber;
-    opened->async_events.push(event);
-  });
+  nic.port_events().subscribe(opened.get(), port,
+                              [&events = opened->async_events](ibv_event_type type) {
+                                ibv_async_event event{{nullptr}, type};
+                                event.element.port_num = rdma::kPortNumber;
+                                events.push(event);
+                              });
   opened->sz = sizeof(verbs_context);
   ibv_context& context = opened->context;
   context.device = device;
@@ -53,7 +54,7 @@ ibv_context* open_device(ibv_device* device) {
     offer(*opened);
   }
   pthread_mutex_init(&context.mutex, nullptr);
-  return &context;
+  return &opened.release()->context;
 }
 
 /// The object cannot be destroyed until the event has been acknowledged.

@@ -24,6 +24,7 @@ namespace {
 constexpr Duration kPatience = 500ms;
 constexpr Duration kJoinPause = 2ms;
 constexpr int kRejoinPauseMs = 20;
+constexpr int kFailedRejoinPauseMs = 1000;
 
 class FileActions {
  public:
@@ -134,8 +135,9 @@ void Membership::watch_broker() {
       registry_.attach(connection_.get(), slot_);
       log(LogLevel::kInfo, "rejoined UDP port {} under a new broker", udp_port_);
     } catch (const std::exception& error) {
-      return log(LogLevel::kError, "the broker has died, so no new process can join: {}",
-                 error.what());
+      log(LogLevel::kError, "the broker has died, and cannot be replaced yet: {}", error.what());
+      connection_ = {};
+      poll(watched.data(), 1, kFailedRejoinPauseMs);
     }
   }
 }

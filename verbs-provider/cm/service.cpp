@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <bit>
+
 #include "verbs-provider/device_table.hpp"
 
 namespace softrnic::cm {
@@ -83,13 +85,16 @@ bool Service::is_full() const { return free_handles_.empty() && ids_.size() == k
 Id& Service::create_id(const std::shared_ptr<Channel>& channel, rdma::Service service) {
   if (is_full()) refuse(ENOMEM, "all {} IDs are in use", kMaxIds);
   if (free_handles_.empty()) {
-    free_handles_.push_back(uint32_t(ids_.size()));
+    // With room for all, giving a handle back cannot fail.
+    free_handles_.reserve(std::bit_ceil(ids_.size() + 1));
     ids_.emplace_back();
+    free_handles_.push_back(uint32_t(ids_.size() - 1));
   }
   const uint32_t handle = free_handles_.back();
-  free_handles_.pop_back();
+  auto id = std::make_unique<Id>(*this, handle, channel, service);
   by_channel_.emplace(channel.get(), handle);
-  return *(ids_[handle] = std::make_unique<Id>(*this, handle, channel, service));
+  free_handles_.pop_back();
+  return *(ids_[handle] = std::move(id));
 }
 
 Id& Service::find_id(uint32_t handle) const {

@@ -13,6 +13,10 @@ namespace {
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 constexpr int kAcceptsPerTurn = 16;
 constexpr Duration kAcceptPause = 100ms;
+/// As on the DPDK link.
+constexpr Duration kKeepAlive = 30s;
+constexpr Duration kBetweenProbes = 5s;
+constexpr int kProbes = 6;
 /// RFC 9293's, for a socket that does not say.
 constexpr int kDefaultSegmentSize = 536;
 
@@ -24,6 +28,11 @@ TcpSocket::TcpSocket(TcpLink& link, const net::Binding& binding)
   socket_ = Descriptor(
       checked(socket(address.family(), SOCK_STREAM | kSocketFlags, 0), "open a TCP socket"));
   set_option(SOL_TCP, TCP_NODELAY, 1);
+  // Otherwise a READ would wait for ever on a host that has lost its power.
+  set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(SOL_TCP, TCP_KEEPIDLE, kKeepAlive / 1s);
+  set_option(SOL_TCP, TCP_KEEPINTVL, kBetweenProbes / 1s);
+  set_option(SOL_TCP, TCP_KEEPCNT, kProbes);
   if (address.family() == AF_INET6) set_option(SOL_IPV6, IPV6_V6ONLY, int{binding.v6_only});
   // Connections in TIME-WAIT must not hold a port, yet an ID that is only bound must. So the flag
   // is set just for the second try, and again before the socket makes connections.
