@@ -42,10 +42,11 @@ target_link_libraries(unit_tests PRIVATE provider PkgConfig::pcap GTest::gmock_m
 target_compile_definitions(unit_tests PRIVATE SOFTRNIC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Plain verbs programs, which know nothing of softrnic. The tests in programs/ run them.
-add_library(verbs_support STATIC support/rdma_cm.cpp support/verbs.cpp)
+add_library(verbs_support STATIC
+  support/rdma_cm.cpp support/verbs.cpp verify/traffic.cpp verify/workload.cpp)
 target_link_libraries(verbs_support PUBLIC PkgConfig::verbs PkgConfig::rdmacm fmt::fmt)
 
-add_executable(verify verify/main.cpp verify/workload.cpp)
+add_executable(verify verify/main.cpp)
 target_link_libraries(verify PRIVATE verbs_support Boost::headers CLI11::CLI11 Threads::Threads)
 
 add_executable(verbs_tests verbs/events_test.cpp verbs/objects_test.cpp verbs/process_test.cpp)
@@ -53,6 +54,15 @@ target_link_libraries(verbs_tests PRIVATE verbs_support GTest::gmock_main)
 
 add_executable(cm_tests verbs/cm_test.cpp verbs/keys_test.cpp verbs/queues_test.cpp)
 target_link_libraries(cm_tests PRIVATE verbs_support GTest::gmock_main)
+
+add_executable(stress_tests
+  stress/budget.cpp stress/death_test.cpp stress/guessing_test.cpp stress/limits_test.cpp
+  stress/shortage_test.cpp)
+target_link_libraries(stress_tests PRIVATE verbs_support GTest::gmock_main)
+
+add_executable(soak soak/main.cpp soak/visit.cpp)
+target_link_libraries(soak PRIVATE
+  verbs_support CLI11::CLI11 nlohmann_json::nlohmann_json Threads::Threads)
 
 add_executable(stream verify/stream.cpp)
 target_link_libraries(stream PRIVATE verbs_support Threads::Threads)

@@ -12,8 +12,8 @@ from harness.hosts import IS_ROOT, Host, Network, NoNamespaces, join
 from harness.programs import BUILD, on_loopback, on_memif, on_port, port_owner, softrnic_end
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-TEST_PROGRAMS = ["verify", "stream", "verbs_tests", "cm_tests", "mpi_check", "loader",
-                 "loader_asan"]
+TEST_PROGRAMS = ["verify", "stream", "verbs_tests", "cm_tests", "stress_tests", "soak",
+                 "mpi_check", "loader", "loader_asan"]
 
 
 def open_directory(mode):

@@ -63,10 +63,14 @@ Handle<rdma_cm_id> EventChannel::resolve(const std::string& host, uint16_t port)
 }
 
 Event EventChannel::next() const {
+  if (auto event = next_within(std::chrono::milliseconds(kMinute))) return *event;
+  throw std::runtime_error("no rdma_cm event has come for a minute");
+}
+
+std::optional<Event> EventChannel::next_within(std::chrono::milliseconds limit) const {
   while (true) {
     pollfd readable{get()->fd, POLLIN, 0};
-    errno = ETIMEDOUT;
-    require(poll(&readable, 1, kMinute) == 1, "waiting for an rdma_cm event");
+    if (poll(&readable, 1, int(limit.count())) != 1) return std::nullopt;
     rdma_cm_event* event = nullptr;
     require(rdma_get_cm_event(get(), &event) == 0, "rdma_get_cm_event");
     const auto* const data = static_cast<const uint8_t*>(event->param.conn.private_data);

@@ -3,6 +3,8 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,7 +35,9 @@ class EventChannel {
   /// With its address and route resolved.
   Handle<rdma_cm_id> resolve(const std::string& host, uint16_t port) const;
 
-  /// Passes over RDMA_CM_EVENT_TIMEWAIT_EXIT. Throws if none comes within a minute.
+  /// Passes over RDMA_CM_EVENT_TIMEWAIT_EXIT.
+  std::optional<Event> next_within(std::chrono::milliseconds limit) const;
+  /// Throws if none comes within a minute.
   Event next() const;
   /// Throws if the next is of another type.
   Event expect(rdma_cm_event_type type) const;

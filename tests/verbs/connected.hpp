@@ -18,7 +18,6 @@ class Connected : public testing::Test {
   static constexpr size_t kTarget = 8192;
 
   void connect() {
-    rdma_conn_param parameters{.responder_resources = 4, .initiator_depth = 4, .retry_count = 7};
     client = events.resolve(own_address(), port_of(listener));
     require(rdma_create_qp_ex(client.get(), &client_init) == 0, "rdma_create_qp_ex");
     require(rdma_connect(client.get(), &parameters) == 0, "rdma_connect");
@@ -101,6 +100,7 @@ class Connected : public testing::Test {
             pd.get()};
   }
 
+  rdma_conn_param parameters{.responder_resources = 4, .initiator_depth = 4, .retry_count = 7};
   EventChannel events;
   Handle<rdma_cm_id> listener = events.listen(own_address());
   ibv_context* context = listener->verbs;

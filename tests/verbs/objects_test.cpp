@@ -136,31 +136,6 @@ TEST_F(Verbs, AListIsPostedUpToItsBadRequest) {
   EXPECT_EQ(await(client_cq.get()).wr_id, 0);
 }
 
-TEST_F(Verbs, MovesTheLargestMessage) {
-  constexpr uint32_t kSize = 1U << 31;
-  const auto map = [] {
-    void* const pages =
-        mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    require(pages != MAP_FAILED, "mmap");
-    madvise(pages, kSize, MADV_HUGEPAGE);
-    return std::span(static_cast<uint8_t*>(pages), kSize);
-  };
-  const std::span from = map();
-  const std::span to = map();
-  for (size_t offset = kSize - 1; offset > 0; offset /= 3) from[offset] = uint8_t(offset | 1);
-  {
-    const auto source = device.register_memory(from, 0);
-    const auto target = device.register_memory(to);
-    ASSERT_EQ(post(IBV_WR_RDMA_WRITE, sge_of(*source, 0, kSize), sge_of(*target, 0, 0).addr,
-                   target->rkey),
-              0);
-    EXPECT_EQ(await(client_cq.get()).status, IBV_WC_SUCCESS);
-  }
-  EXPECT_EQ(std::memcmp(from.data(), to.data(), kSize), 0);
-  munmap(from.data(), kSize);
-  munmap(to.data(), kSize);
-}
-
 TEST(Closing, DestroysWhatWasLeftOpen) {
   Loopback left;
   ASSERT_EQ(left.post(IBV_WR_SEND), 0);  // It meets RNR NAKs for ever.

@@ -11,11 +11,10 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/read.hpp>
 #include <boost/asio/write.hpp>
-#include <deque>
 #include <optional>
 
 #include "tests/support/rdma_cm.hpp"
-#include "tests/verify/workload.hpp"
+#include "tests/verify/traffic.hpp"
 
 namespace softrnic::test {
 namespace {
@@ -35,33 +34,6 @@ struct Options {
   std::string cm_address;
   bool windows = false;
   bool atomic_write = false;
-};
-
-template <typename... Args>
-void expect(bool ok, fmt::format_string<Args...> format, Args&&... args) {
-  if (!ok) throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
-}
-
-/// An arena's live bytes, registered.
-struct Registered {
-  Registered(const Device& device, const Arena& arena)
-      : expected(arena.after), memory(arena.before), region(device.register_memory(memory)) {}
-
-  std::vector<ibv_sge> list(const std::vector<Piece>& pieces) const {
-    std::vector<ibv_sge> sges;
-    sges.reserve(pieces.size());
-    for (const Piece& piece : pieces) sges.push_back(sge_of(*region, piece.offset, piece.length));
-    return sges;
-  }
-
-  void check(const char* role) const {
-    const auto wrong = std::mismatch(memory.begin(), memory.end(), expected.begin()).first;
-    expect(wrong == memory.end(), "the {}'s byte {} is wrong", role, wrong - memory.begin());
-  }
-
-  const std::vector<uint8_t>& expected;
-  std::vector<uint8_t> memory;
-  Handle<ibv_mr> region;
 };
 
 class Verifier {
@@ -91,12 +63,12 @@ class Verifier {
     const Workload theirs(round * 2 + 1 - side, mtu_, options_.max_length, is_iwarp());
     const bool requests = round % 3 != 1 - side;
     const bool responds = round % 3 != side;
-    Registered local(device_, ours.requester);
-    const Registered target(device_, theirs.responder);
-    if (responds) post_receives(theirs, target);
-    const ibv_sge remote = exchange(sge_with_rkey(*target.region));
-    if (requests) post_sends(ours, local, remote);
-    while (!sends_.empty() || !receives_.empty()) check_completion(await(cq_.get()));
+    Registered local(device_.pd.get(), ours.requester);
+    const Registered target(device_.pd.get(), theirs.responder);
+    if (responds) traffic_.post_receives(theirs, target);
+    const ibv_sge remote = exchange(target.offer());
+    if (requests) traffic_.post_sends(ours, local, remote);
+    while (!traffic_.is_done()) traffic_.check(await(cq_.get()));
     if (is_iwarp()) await_arrival();
     exchange(round);
     ibv_wc extra{};
@@ -223,88 +195,17 @@ class Verifier {
     return value;
   }
 
-  void post_receives(const Workload& workload, const Registered& target) {
-    for (const Operation& operation : workload.operations) {
-      if (!operation.takes_a_receive()) continue;
-      auto list = operation.is_send() ? target.list(operation.remote) : std::vector<ibv_sge>();
-      ibv_recv_wr request{reinterpret_cast<uintptr_t>(&operation), nullptr, list.data(),
-                          int(list.size())};
-      ibv_recv_wr* bad = nullptr;
-      require(ibv_post_recv(qp_.get(), &request, &bad) == 0, "ibv_post_recv");
-      receives_.push_back(&operation);
-    }
-  }
-
-  void post_sends(const Workload& workload, const Registered& local, const ibv_sge& remote) {
-    for (const Operation& operation : workload.operations) {
-      std::vector<ibv_sge> list = local.list(operation.local);
-      // Inline data comes from unregistered memory that is overwritten right after the call.
-      std::array<uint8_t, Workload::kMaxInline> scratch{};
-      if ((operation.flags & IBV_SEND_INLINE) != 0) {
-        uint8_t* next = scratch.data();
-        for (ibv_sge& sge : list) {
-          std::memcpy(next, reinterpret_cast<const void*>(sge.addr), sge.length);
-          sge = {reinterpret_cast<uintptr_t>(next), sge.length, 0};
-          next += sge.length;
-        }
-      }
-      ibv_send_wr request{reinterpret_cast<uintptr_t>(&operation),
-                          nullptr,
-                          list.data(),
-                          int(list.size()),
-                          operation.opcode,
-                          operation.flags};
-      request.imm_data = operation.immediate;
-      const uint64_t address =
-          remote.addr + (operation.remote.empty() ? 0 : operation.remote[0].offset);
-      if (operation.is_atomic()) {
-        request.wr.atomic = {address, operation.compare_or_add, operation.swap, remote.lkey};
-      } else {
-        request.wr.rdma = {address, remote.lkey};
-      }
-      post(request);
-      explicit_bzero(scratch.data(), scratch.size());
-      if ((operation.flags & IBV_SEND_SIGNALED) != 0) sends_.push_back(&operation);
-    }
-  }
-
-  void check_completion(const ibv_wc& completion) {
-    expect(completion.status == IBV_WC_SUCCESS, "a completion says: {}",
-           ibv_wc_status_str(completion.status));
-    const bool received = (completion.opcode & IBV_WC_RECV) != 0;
-    std::deque<const Operation*>& queue = received ? receives_ : sends_;
-    expect(!queue.empty() && completion.wr_id == reinterpret_cast<uintptr_t>(queue.front()),
-           "a completion is out of order");
-    const Operation& operation = *queue.front();
-    queue.pop_front();
-    constexpr std::array kSendOpcodes{IBV_WC_RDMA_WRITE, IBV_WC_RDMA_WRITE, IBV_WC_SEND,
-                                      IBV_WC_SEND,       IBV_WC_RDMA_READ,  IBV_WC_COMP_SWAP,
-                                      IBV_WC_FETCH_ADD};
-    const ibv_wc_opcode receive_opcode =
-        operation.is_send() ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM;
-    expect(completion.opcode == (received ? receive_opcode : kSendOpcodes.at(operation.opcode)),
-           "a completion has opcode {}", int(completion.opcode));
-    if (!received) return;
-    expect(completion.byte_len == operation.length, "{} bytes came in place of {}",
-           completion.byte_len, operation.length);
-    const bool has_immediate = (completion.wc_flags & IBV_WC_WITH_IMM) != 0;
-    expect(has_immediate == operation.has_immediate() &&
-               (!has_immediate || completion.imm_data == operation.immediate),
-           "the immediate data is wrong");
-  }
-
   const Options& options_;
   Device device_;
   Handle<ibv_cq> cq_ = device_.create_cq();
   Handle<ibv_qp> qp_ = device_.create_qp(cq_.get(), Device::kCapacity,
                                          options_.atomic_write ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
+  Traffic traffic_{qp_.get()};
   asio::io_context context_;
   tcp::socket socket_{context_};
   std::optional<EventChannel> events_;
   Handle<rdma_cm_id> id_ = own_id(nullptr);
   uint32_t mtu_ = 1424;
-  std::deque<const Operation*> sends_;
-  std::deque<const Operation*> receives_;
   size_t operations_ = 0;
 };
 

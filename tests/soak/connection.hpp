@@ -1,0 +1,54 @@
+// What both ends of a soak's connection have.
+#pragma once
+
+#include <cstring>
+
+#include "tests/support/rdma_cm.hpp"
+#include "tests/verify/traffic.hpp"
+
+namespace softrnic::test {
+
+/// The client sends the seed as its private data. Both ends work the operations out from it.
+inline Workload workload_for(uint64_t seed, const rdma_cm_id& id) {
+  constexpr uint32_t kMtu = 1024;
+  const uint32_t longest = 2000U << seed % 6;
+  return {seed, kMtu, longest, id.verbs->device->transport_type == IBV_TRANSPORT_IWARP};
+}
+
+template <typename Value>
+rdma_conn_param carrying(const Value& value) {
+  return {&value, sizeof value, 8, 8, 0, 7, 7};
+}
+
+template <typename Value>
+Value carried_by(const Event& event) {
+  Value value{};
+  expect(event.private_data.size() >= sizeof value, "the private data is short");
+  std::memcpy(&value, event.private_data.data(), sizeof value);
+  return value;
+}
+
+/// Gives an ID its QP, with a CQ that has a channel.
+class Queues {
+ public:
+  explicit Queues(rdma_cm_id& id)
+      : id_(id),
+        channel_(own(ibv_create_comp_channel(id.verbs), ibv_destroy_comp_channel, "a channel")),
+        cq_(own(ibv_create_cq(id.verbs, 256, nullptr, channel_.get(), 0), ibv_destroy_cq, "a CQ")) {
+    ibv_qp_init_attr init{nullptr,   cq(), cq(), nullptr, {64, 64, 4, 4, Workload::kMaxInline},
+                          IBV_QPT_RC};
+    require(rdma_create_qp(&id, nullptr, &init) == 0, "rdma_create_qp");
+  }
+  ~Queues() { rdma_destroy_qp(&id_); }
+  Queues(const Queues&) = delete;
+  Queues& operator=(const Queues&) = delete;
+
+  ibv_cq* cq() const { return cq_.get(); }
+
+ private:
+  rdma_cm_id& id_;
+  Handle<ibv_comp_channel> channel_;
+  Handle<ibv_cq> cq_;
+};
+
+}  // namespace softrnic::test

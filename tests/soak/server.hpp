@@ -1,0 +1,68 @@
+// Accepts any number of soak clients on one thread.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <map>
+
+#include "tests/soak/connection.hpp"
+
+namespace softrnic::test {
+
+class Server {
+ public:
+  Server(const std::string& address, uint16_t port) : listener_(events_.listen(address, port)) {}
+
+  /// Throws at a wrong byte or completion.
+  void serve_until(const std::atomic<bool>& stop) {
+    while (!stop) {
+      if (const auto event = events_.next_within(std::chrono::milliseconds(100))) handle(*event);
+      std::erase_if(guests_, [](const auto& guest) { return guest.second.expiry < Clock::now(); });
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Guest {
+    Guest(Handle<rdma_cm_id> request, uint64_t seed)
+        : id(std::move(request)), workload(workload_for(seed, *id)) {}
+
+    Handle<rdma_cm_id> id;
+    Workload workload;
+    Queues queues{*id};
+    Registered arena{id->pd, workload.responder};
+    Traffic traffic{id->qp};
+    /// Nothing says that a client has died if its broker or its link has died with it.
+    Clock::time_point expiry = Clock::now() + std::chrono::seconds(90);
+  };
+
+  void handle(const Event& event) {
+    if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) return accept(event);
+    if (event.type == RDMA_CM_EVENT_ESTABLISHED) return;
+    Guest& guest = guests_.at(event.id);
+    ibv_wc completion{};
+    while (ibv_poll_cq(guest.queues.cq(), 1, &completion) == 1 &&
+           completion.status == IBV_WC_SUCCESS) {
+      guest.traffic.check(completion);
+    }
+    if (event.type == RDMA_CM_EVENT_DISCONNECTED) rdma_disconnect(event.id);
+    guests_.erase(event.id);
+  }
+
+  void accept(const Event& event) {
+    Guest& guest =
+        guests_.try_emplace(event.id, own_id(event.id), carried_by<uint64_t>(event)).first->second;
+    guest.traffic.post_receives(guest.workload, guest.arena);
+    const ibv_sge offer = guest.arena.offer();
+    rdma_conn_param parameters = carrying(offer);
+    // The client may have gone already.
+    if (rdma_accept(event.id, &parameters) != 0) guests_.erase(event.id);
+  }
+
+  EventChannel events_;
+  Handle<rdma_cm_id> listener_;
+  std::map<rdma_cm_id*, Guest> guests_;
+};
+
+}  // namespace softrnic::test
