@@ -36,7 +36,7 @@ constexpr size_t kPostsToBatch = 4;
 constexpr size_t kMostHaste = 4 * kPostsToBatch;
 constexpr Duration kHaste = 300ns;
 /// A system call is worth a long batch. A polled link is better off feeding its peer early.
-constexpr size_t kMostBatchedPosts = 64;
+constexpr size_t kMostBatchedPosts = 48;
 constexpr size_t kMostBatchedPostsIfPolled = 16;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
@@ -87,10 +87,10 @@ void Worker::poll() {
   }
 }
 
-void Worker::on_posted(size_t backlog) {
+void Worker::on_posted(size_t backlog, bool awaited) {
   const bool attended = asleep_until_.load(kRelaxed) == kAtOnce && !stopping_.load(kRelaxed);
   if (attended && (backlog >= kPostsToBatch || batched_posts_ != 0)) {
-    if (++batched_posts_ < most_batched_posts_) return;
+    if (++batched_posts_ < (awaited ? 2 * kPostsToBatch : most_batched_posts_)) return;
     streamed_ = haste_ >= kPostsToBatch;
     return transmit(Clock::now());
   }

@@ -35,8 +35,9 @@ class Worker {
   void poll();
   /// On iWARP a stream of posts completes as it leaves, so its CQ may never be empty.
   bool wants_poll() const { return streamed_; }
-  /// The program has posted to a send queue that held `backlog` work requests before.
-  void on_posted(size_t backlog);
+  /// The program has posted to a send queue that held `backlog` work requests before. It will
+  /// wait for an `awaited` one, which it has signalled after others that it has not.
+  void on_posted(size_t backlog, bool awaited);
   /// The program has asked for an event, so it is about to stop polling. Needs no lock.
   void on_armed();
   /// Sends what is being held back or batched, as before a QP goes away.

@@ -81,6 +81,14 @@ class QueuePair {
   std::optional<Refusal> post_all(std::span<const ibv_send_wr> requests);
   std::optional<Refusal> post(const ibv_recv_wr& request);
 
+  /// Whether the newest send is signalled and the one before it is not.
+  bool has_ended_a_run() const {
+    const auto signalled = [this](uint64_t back) {
+      return (sends_[sends_.tail() - back].flags & IBV_SEND_SIGNALED) != 0;
+    };
+    return sends_.size() >= 2 && signalled(1) && !signalled(2);
+  }
+
   Endpoint& endpoint() { return *endpoint_; }
 
   // For the transport.

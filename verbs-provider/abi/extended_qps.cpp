@@ -32,7 +32,7 @@ int complete_batch(ibv_qp_ex* qp) {
     if (const auto refusal = batch.mistake() ? batch.mistake() : pair.post_all(batch.requests())) {
       refuse(refusal->code, "QP {:#x}: {}", pair.number(), refusal->reason);
     }
-    nic.worker().on_posted(backlog);
+    nic.worker().on_posted(backlog, pair.has_ended_a_run());
   });
   batch.end();
   return error;

@@ -27,8 +27,9 @@
 namespace softrnic::link {
 namespace {
 
-/// Short, so that the peer works on one burst while we build the next.
-constexpr size_t kSendBurstBytes = 32 << 10;
+/// Short, so that the peer works on one burst while we build the next, and so that a driver that
+/// copies finds the frames in the first-level cache, or leaves them there.
+constexpr size_t kBurstBytes = 12 << 10;
 constexpr uint16_t kShortestFrame = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN;
 constexpr Duration kRestartInterval = 10ms;
 /// Starting a NIC resets its link, and a program gives up on a port that is not active.
@@ -99,7 +100,7 @@ class DpdkPort final : public FramePort {
       lent_[lent_count_++] = rescued_.front();
     }
     if (started_ && lent_count_ == 0) {
-      lent_count_ = rte_eth_rx_burst(port_.id, 0, lent_.data(), port_.receive_burst);
+      lent_count_ = rte_eth_rx_burst(port_.id, 0, lent_.data(), receive_burst());
     }
     for (size_t index = 0; index < lent_count_; ++index) {
       rte_mbuf* const frame = lent_[index];
@@ -107,6 +108,7 @@ class DpdkPort final : public FramePort {
       rte_pktmbuf_linearize(frame);
       frames_[index] = {rte_pktmbuf_mtod(frame, const uint8_t*), frame->data_len};
     }
+    if (lent_count_ != 0) latest_size_ = frames_[lent_count_ - 1].size();
     return std::span(frames_).first(lent_count_);
   }
 
@@ -116,7 +118,7 @@ class DpdkPort final : public FramePort {
   }
 
   MutableBytes reserve(size_t size) override {
-    if ((queued_ == port_.send_burst || queued_bytes_ >= kSendBurstBytes) && !flush()) return {};
+    if ((queued_ == port_.send_burst || queued_bytes_ >= kBurstBytes) && !flush()) return {};
     if (queued_ == allocated_ && !allocate()) return {};
     rte_mbuf* const frame = outgoing_[queued_];
     frame->pkt_len = frame->data_len = uint16_t(size);
@@ -189,6 +191,11 @@ class DpdkPort final : public FramePort {
   }
 
   bool drives_nic() const { return kind_ == Kind::kPci || kind_ == Kind::kAfXdp; }
+
+  uint16_t receive_burst() const {
+    constexpr uint16_t kFew = 4;
+    return kind_ == Kind::kMemif && latest_size_ * kFew > kBurstBytes ? kFew : port_.receive_burst;
+  }
 
   bool allocate() {
     const auto lock = enter();
@@ -263,6 +270,7 @@ class DpdkPort final : public FramePort {
   std::array<rte_mbuf*, kLongestBurst> lent_{};
   std::array<Bytes, kLongestBurst> frames_;
   uint16_t lent_count_ = 0;
+  size_t latest_size_ = 0;
   std::deque<rte_mbuf*> rescued_;
 
   /// The committed frames, then empty buffers.
