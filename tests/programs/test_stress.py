@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 import soak
@@ -83,6 +84,20 @@ def test_a_stopped_broker_holds_up_no_connection_that_exists(loopback, brokers):
             finally:
                 os.kill(broker, signal.SIGCONT)
             rping(server, client)
+
+
+def test_a_new_broker_rejects_nobody_for_a_listener_that_has_yet_to_rejoin(loopback, brokers):
+    server, client = loopback
+    wait_for(lambda: not brokers(), "earlier brokers to leave")
+    with (cm_server(server, "rping -s -C 3 -p 7174".split()) as late,
+          cm_server(server, "rping -s -p 7175".split()) as prompt):
+        late.popen.send_signal(signal.SIGSTOP)
+        os.kill(brokers()[0], signal.SIGKILL)
+        wait_for(lambda: "rejoined" in prompt.output(), "another broker")
+        with started(client.command(*"rping -c -v -C 3 -p 7174 -a 127.0.0.1".split())) as asking:
+            time.sleep(0.3)
+            late.popen.send_signal(signal.SIGCONT)
+            assert asking.finish().count("ping data") == 3
 
 
 def test_kernel_tcp_probes_a_silent_peer_at_both_ends(host, loopback):

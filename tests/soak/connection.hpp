@@ -1,7 +1,9 @@
 // What both ends of a soak's connection have.
 #pragma once
 
+#include <array>
 #include <cstring>
+#include <optional>
 
 #include "tests/support/rdma_cm.hpp"
 #include "tests/verify/traffic.hpp"
@@ -15,18 +17,26 @@ inline Workload workload_for(uint64_t seed, const rdma_cm_id& id) {
   return {seed, kMtu, longest, id.verbs->device->transport_type == IBV_TRANSPORT_IWARP};
 }
 
+/// MPA's start-up frames have no CRC, so private data holds its value twice to show damage.
 template <typename Value>
-rdma_conn_param carrying(const Value& value) {
-  return {&value, sizeof value, 8, 8, 0, 7, 7};
-}
+struct Twice {
+  explicit Twice(const Value& value) : copies{value, value} {}
 
-template <typename Value>
-Value carried_by(const Event& event) {
-  Value value{};
-  expect(event.private_data.size() >= sizeof value, "the private data is short");
-  std::memcpy(&value, event.private_data.data(), sizeof value);
-  return value;
-}
+  rdma_conn_param parameters() const { return {copies.data(), sizeof copies, 8, 8, 0, 7, 7}; }
+
+  static std::optional<Value> carried_by(const Event& event) {
+    const auto* const data = event.private_data.data();
+    if (event.private_data.size() < sizeof copies ||
+        std::memcmp(data, data + sizeof(Value), sizeof(Value)) != 0) {
+      return std::nullopt;
+    }
+    Value value{};
+    std::memcpy(&value, data, sizeof value);
+    return value;
+  }
+
+  std::array<Value, 2> copies;
+};
 
 /// Gives an ID its QP, with a CQ that has a channel.
 class Queues {

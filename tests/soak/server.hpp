@@ -51,11 +51,13 @@ class Server {
   }
 
   void accept(const Event& event) {
-    Guest& guest =
-        guests_.try_emplace(event.id, own_id(event.id), carried_by<uint64_t>(event)).first->second;
+    Handle<rdma_cm_id> id = own_id(event.id);
+    const auto seed = Twice<uint64_t>::carried_by(event);
+    if (!seed) return;
+    Guest& guest = guests_.try_emplace(event.id, std::move(id), *seed).first->second;
     guest.traffic.post_receives(guest.workload, guest.arena);
-    const ibv_sge offer = guest.arena.offer();
-    rdma_conn_param parameters = carrying(offer);
+    const Twice offer(guest.arena.offer());
+    rdma_conn_param parameters = offer.parameters();
     // The client may have gone already.
     if (rdma_accept(event.id, &parameters) != 0) guests_.erase(event.id);
   }

@@ -37,13 +37,16 @@ size_t visit(const EventChannel& events, const std::string& address, uint16_t po
   const Registered local(id->pd, workload.requester);
   const Registered copy(id->pd, workload.responder);
 
-  rdma_conn_param parameters = carrying(seed);
+  const Twice greeting(seed);
+  rdma_conn_param parameters = greeting.parameters();
   require(rdma_connect(id.get(), &parameters) == 0, "rdma_connect");
   const Event answer = events.next();
   if (answer.type != RDMA_CM_EVENT_ESTABLISHED) {
     throw Broken(fmt::format("{}, status {}", rdma_event_str(answer.type), answer.status));
   }
-  const auto remote = carried_by<ibv_sge>(answer);
+  const auto offer = Twice<ibv_sge>::carried_by(answer);
+  if (!offer) throw Broken("the private data is damaged");
+  const ibv_sge remote = *offer;
 
   Traffic traffic(id->qp);
   traffic.post_sends(workload, local, remote);

@@ -16,6 +16,8 @@ namespace softrnic::broker {
 /// A new broker finds its listening socket here, and the port group after it.
 inline constexpr int kListenerFd = 3;
 inline constexpr int kFirstSlotFd = 4;
+/// Its only argument, if it takes over from one that has died.
+inline constexpr std::string_view kReplacementFlag = "--replacement";
 
 inline constexpr Duration kAnswerTimeout = 10s;
 

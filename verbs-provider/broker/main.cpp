@@ -25,6 +25,8 @@ namespace asio = boost::asio;
 using Local = asio::local::stream_protocol;
 using boost::system::error_code;
 
+constexpr Duration kTimeToRejoin = 3s;
+
 link::Slot own_slot() {
   link::SocketAddress address;
   socklen_t size = link::SocketAddress::size();
@@ -34,7 +36,8 @@ link::Slot own_slot() {
 
 class Broker {
  public:
-  void run() {
+  void run(bool replacement) {
+    if (replacement) switchboard_.expect_members_until(Clock::now() + kTimeToRejoin);
     accept();
     await_packets();
     context_.run();
@@ -119,7 +122,7 @@ bool was_started_by_a_member() {
 }  // namespace
 }  // namespace softrnic::broker
 
-int main() try {
+int main(int argc, char** argv) try {
   if (!softrnic::broker::was_started_by_a_member()) {
     std::fputs("softrnic-broker: programs start this by themselves; see `softrnic --help`\n",
                stderr);
@@ -129,7 +132,7 @@ int main() try {
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
   if (daemon(0, 0) != 0) return 1;
-  softrnic::broker::Broker().run();
+  softrnic::broker::Broker().run(argc == 2 && argv[1] == softrnic::broker::kReplacementFlag);
   return 0;
 } catch (const std::exception&) {
   return 1;  // It has no terminal by now. Its members start another.

@@ -86,14 +86,15 @@ Membership::~Membership() {
 // Binding the name elects the one process that starts the broker.
 bool Membership::try_join() {
   std::optional<Descriptor> listener = try_listen(broker_name(udp_port_));
-  if (listener && group_.empty()) {
+  const bool rejoining = !group_.empty();
+  if (listener && !rejoining) {
     // SO_REUSEPORT would silently add our sockets to a group that has lost its broker.
     if (link::udp_port_is_taken(udp_port_)) return false;
     group_ = link::create_port_group(udp_port_);
   }
   std::optional<Descriptor> connection = try_connect(broker_name(udp_port_));
   if (!connection) return false;
-  if (listener) start_broker(*listener);
+  if (listener) start_broker(*listener, rejoining);
   // With our copy of the name open, a broker that fails to start would not be seen to leave.
   listener.reset();
   if (!group_.empty() && !discard_group(*connection)) return false;
@@ -102,14 +103,16 @@ bool Membership::try_join() {
   return !group_.empty();
 }
 
-void Membership::start_broker(const Descriptor& listener) const {
+void Membership::start_broker(const Descriptor& listener, bool replacement) const {
   std::vector<int> descriptors{listener.get()};
   for (const Descriptor& socket : group_) descriptors.push_back(socket.get());
   FileActions actions;
   actions.pass_only(descriptors, kListenerFd);
 
   std::string program = broker_program_;
-  const std::array<char*, 2> arguments{program.data(), nullptr};
+  std::string flag(kReplacementFlag);
+  const std::array<char*, 3> arguments{program.data(), replacement ? flag.data() : nullptr,
+                                       nullptr};
   const std::array<char*, 1> environment{nullptr};
   pid_t child = 0;
   if (const int error = posix_spawn(&child, program.c_str(), actions.get(), nullptr,

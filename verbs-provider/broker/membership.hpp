@@ -29,7 +29,7 @@ class Membership {
 
  private:
   bool try_join();
-  void start_broker(const Descriptor& listener) const;
+  void start_broker(const Descriptor& listener, bool replacement) const;
   void watch_broker();
 
   uint16_t udp_port_;

@@ -78,7 +78,7 @@ void Switchboard::on_death(Member& member) {
   }
 }
 
-void Switchboard::receive(net::Datagram& datagram, Time /*now*/) {
+void Switchboard::receive(net::Datagram& datagram, Time now) {
   roce::Packet packet;
   cm::Letter letter;
   if (roce::admit(datagram, packet) || packet.destination_qp != cm::kManagementQp ||
@@ -88,6 +88,7 @@ void Switchboard::receive(net::Datagram& datagram, Time /*now*/) {
   const cm::Message& message = letter.message;
   if (message.kind == cm::Kind::kDrep && unanswered_.erase(message.remote_id) != 0) return;
   if (const auto slot = find_slot(letter)) return forward_(datagram, *slot);
+  if (now < complete_at_) return;
   const auto answer = cm::answer_stray(letter);
   if (answer && outbox_.size() < kMaxQueuedAnswers) outbox_.emplace(kAtOnce, Pending{*answer});
 }

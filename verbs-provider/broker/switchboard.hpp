@@ -24,6 +24,8 @@ class Switchboard final : public net::DatagramReceiver {
 
   Answer serve(Member& member, const Request& request);
   void on_death(Member& member);
+  /// Until then, a message for nobody may be for a member that has yet to join, and gets no answer.
+  void expect_members_until(Time end) { complete_at_ = end; }
 
   void receive(net::Datagram& datagram, Time now) override;
   void transmit(net::DatagramSender& sender, Time now);
@@ -44,6 +46,7 @@ class Switchboard final : public net::DatagramReceiver {
 
   net::LinkProperties link_;
   Forward forward_;
+  Time complete_at_ = kAtOnce;
   Counters counters_;
   roce::cm::PortTable ports_{secure_random};
   std::multiset<uint8_t> slots_;
