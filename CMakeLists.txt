@@ -3,6 +3,7 @@ project(softrnic VERSION 0.1.0 LANGUAGES CXX)
 
 option(SOFTRNIC_DPDK "Build the DPDK link" ON)
 option(BUILD_TESTING "Build the tests and benchmarks" ON)
+set(SOFTRNIC_SANITIZE "" CACHE STRING "What -fsanitize= takes, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -28,7 +29,20 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_compile_options(-mtune=skylake)
 endif()
 add_compile_definitions(SOFTRNIC_VERSION="${PROJECT_VERSION}")
-add_link_options(LINKER:--as-needed LINKER:--no-undefined)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_compile_options(-Wno-sign-conversion)  # GCC's -Wconversion leaves it out.
+endif()
+add_link_options(LINKER:--as-needed)
+if(SOFTRNIC_SANITIZE)
+  add_compile_options(-fsanitize=${SOFTRNIC_SANITIZE} -fno-sanitize-recover=all
+    -fno-omit-frame-pointer -g1)
+  # ASan cannot see an index that leaves its span and stays within the allocation.
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${SOFTRNIC_SANITIZE})
+else()
+  # Clang leaves a sanitizer's symbols undefined in a shared library.
+  add_link_options(LINKER:--no-undefined)
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
 # The build tree has the layout of an installation. The library directory is private, so that
