@@ -40,7 +40,7 @@ bool Requester::send_rtr() {
       : rtr_ == mpa::kWriteRtr ? out_.send({.opcode = Opcode::kWrite, .stag = stag}, Bytes())
                                : out_.send({.opcode = Opcode::kSend}, Bytes());
   if (!sent) return false;
-  awaits_rtr_response_ = rtr_ == mpa::kReadRtr;
+  if (rtr_ == mpa::kReadRtr) awaits_rtr_response_ = true;
   rtr_ = mpa::kNoRtr;
   return true;
 }

@@ -94,6 +94,23 @@ TEST(IwarpNudge, OnlyAResponderThatMayHaveMissedEverythingGetsEmptyWrites) {
   EXPECT_EQ(fpdus_sent(false, [](auto& pair) { pair.b.post({IBV_WR_RDMA_WRITE, {}}); }), 1);
 }
 
+TEST(IwarpNudge, TheResponseToAnRtrReadMayComeAfterIt) {
+  IwarpPair pair({.mpa = {.rtr = mpa::kReadRtr}});
+  std::unique_ptr<net::Stream> listener = pair.pipes.bind({{ip("192.0.2.3"), CmUser::kPort}});
+  listener->listen(1, [&](std::unique_ptr<net::Stream> accepted, Time /*now*/) {
+    pair.raw_peers.emplace_back(std::move(accepted));
+  });
+  pair.client.connect(pair.a, ip("192.0.2.3"), IwarpPair::depths());
+  pair.settle();
+  RawPeer& peer = pair.raw_peers.at(0);
+  peer.send(build_startup(make_reply({}, peer.startup(mpa::Role::kInitiator).value(), {4, 4}, {})));
+  pair.clock.run_for(1s);
+  ASSERT_EQ(peer.messages(mpa::Role::kInitiator).size(), 2);
+  peer.send({.opcode = kReadResponse, .stag = 1});
+  pair.settle();
+  EXPECT_EQ(pair.a.qp.state(), IBV_QPS_RTS);
+}
+
 TEST_F(IwarpConnection, GivesAChelsioInitiatorWhatItInsistsOn) {
   RawPeer& peer = connect_raw(
       {.crc = true, .revision = 2, .enhancement = mpa::Enhancement{true, mpa::kReadRtr, 1, 0}});
