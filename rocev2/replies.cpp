@@ -53,6 +53,7 @@ bool Replies::repeat(const Packet& request) {
     if (reply.operation != operation || uint32_t(index) + packets > reply.packets) return false;
     reply.begin = reply.next = uint32_t(index);
     reply.end = reply.begin + packets;
+    reply.has_one_key &= reply.range.rkey == request.remote.rkey;
     reply.range = request.remote;
     cursor_ = std::min(cursor_, position);
     return true;
@@ -94,10 +95,14 @@ std::optional<Replies::Denied> Replies::transmit(Outbox& out, uint32_t burst) {
       return bool(data);
     };
     const bool left = data && out.send(path_, headers, data.memory.size(), copy);
+    if (!data && reply.sent_once && reply.has_one_key) {
+      reply.next = reply.end;
+      return Denied{headers.psn, data.fault, true};
+    }
     if (!data) {
       history_.clear();
       cursor_ = history_.tail();
-      return Denied{headers.psn, data.fault};
+      return Denied{headers.psn, data.fault, false};
     }
     if (!left) break;
     ++reply.next;

@@ -15,6 +15,8 @@ class Replies {
   struct Denied {
     Psn psn;
     rdma::AccessFault fault;
+    /// It repeats a READ that has been answered, so it may be a copy that the network held back.
+    bool may_be_stale;
   };
 
   Replies(const rdma::QueuePair& qp, const Path& path) : qp_(qp), path_(path) {}
@@ -41,6 +43,8 @@ class Replies {
     uint32_t srq = 0;
     Operation operation = Operation::kRead;
     bool sent_once = false;
+    /// Every request for it has had the key of the first.
+    bool has_one_key = true;
     /// The latest request asked for packets `begin` to `end`; `range` starts at `begin`.
     uint32_t begin = 0;
     uint32_t next = 0;

@@ -186,10 +186,25 @@ void Responder::advance(const Packet& request, Time now) {
 bool Responder::transmit(Outbox& out, uint32_t burst) {
   if (!has_work(out.now())) return false;
   if (const auto denied = replies_.pending() ? replies_.transmit(out, burst) : std::nullopt) {
-    refuse({NakCode::kRemoteAccess, fmt::format("READ: {}", describe(denied->fault))}, denied->psn);
+    deny_read(*denied, out);
   }
   if (replies_.pending()) return true;
   return has_work(out.now()) && !send_owed(out);
+}
+
+// A program may take a key back as soon as its READ has completed, and a late copy of the request
+// must not end the connection then. A requester that has had the response ignores the NAK.
+void Responder::deny_read(const Replies::Denied& denied, Outbox& out) {
+  if (!denied.may_be_stale) {
+    return refuse({NakCode::kRemoteAccess, fmt::format("READ: {}", describe(denied.fault))},
+                  denied.psn);
+  }
+  Headers headers;
+  headers.opcode = under(path_.service, Opcode::kAck);
+  headers.psn = denied.psn;
+  headers.syndrome = Syndrome::nak(NakCode::kRemoteAccess);
+  headers.msn = msn_;
+  if (out.send(path_, headers)) counters_.add(Counter::kErrorNaksSent);
 }
 
 bool Responder::send_owed(Outbox& out) {

@@ -54,6 +54,7 @@ class Responder {
   Check execute_read(const Packet& request);
   Check execute_atomic(const Packet& request);
   void advance(const Packet& request, Time now);
+  void deny_read(const Replies::Denied& denied, Outbox& out);
   bool send_owed(Outbox& out);
 
   rdma::QueuePair& qp_;

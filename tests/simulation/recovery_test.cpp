@@ -64,6 +64,29 @@ TEST_F(RcPair, AsksAtOnceForTheRestOfAReadWithAGap) {
   EXPECT_TRUE(same(a.bytes(0, 8000), b.bytes(0, 8000)));
 }
 
+TEST_F(RcPair, ALateCopyOfAReadWhoseKeyHasGoneEndsNothing) {
+  connect();
+  a.post(work(IBV_WR_RDMA_READ, 3000));
+  run();
+  b.region.reset();
+  inject(b, sent_by(a).at(0));
+  b.post_receive({});
+  a.post({IBV_WR_SEND});
+  run();
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded(), Succeeded()));
+  EXPECT_EQ(b.qp.state(), IBV_QPS_RTS);
+}
+
+TEST_F(RcPair, AReadThatIsAskedForAgainFailsIfItsKeyHasGone) {
+  connect();
+  drop_next(Opcode::kReadResponseOnly);
+  a.post(work(IBV_WR_RDMA_READ, 8));
+  network.run_for(1ms);
+  b.region.reset();
+  run();
+  EXPECT_THAT(a.completions(), ElementsAre(HasStatus(IBV_WC_REM_ACCESS_ERR)));
+}
+
 TEST_F(RcPair, AnAckThatPassesAReadMeansItsResponseWasLost) {
   connect();
   drop_next(kReadResponseOnly);

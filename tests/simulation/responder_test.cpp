@@ -123,6 +123,14 @@ TEST_F(Forged, ARepeatedReadIsCheckedAgain) {
   EXPECT_THAT(sent_by(b).back(), IsAcknowledge(Syndrome::nak(NakCode::kRemoteAccess), 0));
 }
 
+TEST_F(Forged, ARepeatedReadCannotTryOutKeys) {
+  inject(b, {.opcode = kReadRequest, .remote = range(8)});
+  run();
+  inject(b, {.opcode = kReadRequest, .remote = {Host::kBase, b.region->key() ^ 1, 8}});
+  run();
+  EXPECT_THAT(b.events, ElementsAre(IBV_EVENT_QP_ACCESS_ERR));
+}
+
 TEST_F(Forged, PacketsThatHaveChangedPlacesNeedNoNak) {
   inject(b, {.opcode = kSendOnly, .ack_request = true, .psn = Psn(1)}, 8);
   inject(b, {.opcode = kSendOnly, .ack_request = true, .psn = Psn(0)}, 8);
