@@ -271,6 +271,20 @@ TEST(Iwarp, AClosedWindowAndAReset) {
               ElementsAre(HasSubstr("TCP reset"), HasSubstr("window closed 1 time, 100 µs lost")));
 }
 
+TEST(Iwarp, ASynMayBeRefusedFirstAndAcceptedLater) {
+  IwarpScript script({.markers = true});
+  Tape tape = script.tape();
+  // The refusal is the SYN-ACK with other flags, and sequence number 0.
+  Recorded reset = tape.frames[1];
+  const MutableBytes tcp = MutableBytes(reset.bytes).last(net::tcp::kMinHeaderSize);
+  Writer(tcp.subspan(4)).u32(0);
+  tcp[13] = net::tcp::kRst | net::tcp::kAck;
+  reset.time = tape.frames[0].time;
+  tape.frames.insert(tape.frames.begin(), {tape.frames[0], reset});
+  EXPECT_THAT(clean(tape).events(), IsEmpty());
+  EXPECT_EQ(clean(tape).ledger().iwarp_fpdus, script.ulpdus.size());
+}
+
 TEST(Iwarp, OtherTcpIsLeftAlone) {
   std::mt19937 random(1);
   TcpRecorder tcp;

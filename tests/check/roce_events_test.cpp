@@ -185,6 +185,44 @@ TEST_F(RoceEvents, ARejectGivesItsReasonAndPrivateData) {
               ElementsAre(AllOf(HasSubstr("reason 28"), HasSubstr(R"("no\x1b")"))));
 }
 
+TEST_F(RoceEvents, AReqThatFoundNoListenerMayBeAcceptedLater) {
+  record_message(a, Kind::kReq);
+  record_message(b, Kind::kRej);
+  script.edit_message(
+      2, [](roce::cm::Message& reject) { reject.reason = roce::cm::Reason::kInvalidServiceId; });
+  connect_by_cm();
+  perform_all();
+  EXPECT_EQ(clean().connections(), 1);
+  EXPECT_THAT(clean().diagnosis(), testing::Not(Contains(HasSubstr("rejected"))));
+}
+
+TEST_F(RoceEvents, TheRestOfAReadIsAskedForAtOnce) {
+  connect_by_cm();
+  perform(IBV_WR_RDMA_READ, 3000);
+  const size_t middle = script.find(Opcode::kReadResponseMiddle);
+  Step again = script[script.find(Opcode::kReadRequest)];
+  again.psn = script[middle].psn;
+  again.time = script[middle].time;
+  again.remote = {again.remote.address + 1024, again.remote.rkey, 3000 - 1024};
+  script[middle].opcode = Opcode::kReadResponseFirst;
+  script[middle].msn = 1;
+  script.steps.insert(script.steps.begin() + ptrdiff_t(middle - 1), again);
+  EXPECT_EQ(clean().count(Topic::kRetransmission), 1);
+}
+
+TEST_F(RoceEvents, RnrNaksAreLostAfterTheCapturePoint) {
+  connect_by_cm();
+  // The first loss brings a time-out. After the next NAK, the requester probes by the round trip.
+  fate = [naks = 0](const Step& step) mutable {
+    return step.opcode == Opcode::kAck && ++naks != 2 ? Fate::kLostAfterCapture : Fate::kArrives;
+  };
+  b.attributes.min_rnr_timer = 20;
+  b.qp.modify(b.attributes, IBV_QP_MIN_RNR_TIMER, b.port);
+  a.post(work(IBV_WR_SEND, 8));
+  network.run_for(100ms);
+  EXPECT_GE(clean().count(Topic::kRnrNak), 4);
+}
+
 TEST_F(RoceEvents, AnUnansweredReq) {
   for (int attempt = 0; attempt < 3; ++attempt) record_message(a, Kind::kReq);
   EXPECT_THAT(clean().diagnosis(), ElementsAre(HasSubstr("request was sent 3 times")));

@@ -27,7 +27,8 @@ void Conversation::take(const TcpSegment& segment) {
                      segment.cargo.flow.source == forth_.source.address;
   Stream& stream = forth ? forth_ : back_;
   const Sequence first_byte = header.sequence + (header.has(kSyn) ? 1 : 0);
-  if (!stream.reassembly.started()) stream.reassembly.start(first_byte);
+  // The reset that refuses a SYN has the number 0, and the same SYN may be accepted later.
+  if (!stream.reassembly.started() && !header.has(kRst)) stream.reassembly.start(first_byte);
   if (header.has(kAck) && !header.has(kRst)) stream.peer.on_acknowledgment(segment);
   const int64_t begin = stream.reassembly.locate(first_byte);
   unsigned flags = 0;

@@ -21,6 +21,8 @@ struct RoceContext {
   /// The latest frame with a packet too damaged or too short to follow. It may explain a gap in
   /// any connection, since its QP number is not to be trusted.
   uint64_t unusable_frame = 0;
+  /// A retry has come after a time-out, rather than when its RNR NAK asked for it.
+  bool may_have_lost_nak = false;
 
   bool unusable_since(uint64_t frame) const { return unusable_frame >= std::max(frame, 1UL); }
 };

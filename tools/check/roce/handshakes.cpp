@@ -57,6 +57,7 @@ RoceLane* Handshakes::on_message(const Message& message, const Cargo& cargo, Sta
   } else if (message.kind == Kind::kSidrRep) {
     on_sidr_reply(*handshake, message, stamp);
   } else if (message.kind == Kind::kRej) {
+    handshake->found_no_listener |= message.reason == roce::cm::Reason::kInvalidServiceId;
     on_reject(lane->lane, message, stamp);
   } else if (message.kind != Kind::kMra) {
     check_ids(*handshake, lane->lane, message, stamp);
@@ -130,7 +131,8 @@ void Handshakes::on_reply(Handshake& handshake, const Message& message, Stamp st
     return ledger_.note(Topic::kRetransmission, &back.lane, stamp, "the REP is sent again");
   }
   const Endpoint& active = forth.lane.source;
-  if (!active.qp || forth.lane.has(Topic::kReject) || back.lane.has(Topic::kReject)) {
+  if (handshake.found_no_listener) back.lane.failure.reset();
+  if (!active.qp || forth.lane.has(Topic::kReject) || back.lane.failure) {
     if (forth.lane.has(Topic::kReject) || handshake.requests > 1) return;  // They crossed.
     return ledger_.note(Topic::kCmOrder, &back.lane, stamp, "a REP answers the {} of frame {}",
                         active.qp ? "rejected REQ" : "SIDR REQ", handshake.asked.frame);
@@ -162,7 +164,7 @@ void Handshakes::on_sidr_reply(Handshake& handshake, const Message& message, Sta
 }
 
 void Handshakes::on_reject(Lane& lane, const Message& message, Stamp stamp) {
-  if (lane.has(Topic::kReject) && lane.pairing == Pairing::kCm) return;
+  if (lane.has(Topic::kReject) && lane.failure && lane.pairing == Pairing::kCm) return;
   std::string text = fmt::format("{} rejected the connection: {}", lane.source.address.to_string(),
                                  describe(message.reason));
   const std::vector<uint8_t> data = without_padding(message.private_data);

@@ -26,6 +26,8 @@ class Handshakes {
     Duration ack_timeout{};
     std::optional<uint32_t> passive_id;
     bool answered = false;
+    /// The passive end keeps nothing of such a REQ, and may accept it when it comes again.
+    bool found_no_listener = false;
     uint32_t requests = 1;
   };
 

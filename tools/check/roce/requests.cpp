@@ -311,8 +311,9 @@ Novelty Exchange::classify_rewind(const RocePacket& packet, int64_t position,
   }
   // Without the NAKs to go by, only a packet that repeats at once is taken for a copy.
   const bool naks_are_seen = lane_.opposite != nullptr && latest_novelty_ != Novelty::kLate;
-  const bool asks_again =
-      packet.info().is_answered() && position < std::max(answered_, acknowledged_);
+  const bool asks_for_rest = original != nullptr && position != original->position;
+  const bool asks_again = packet.info().is_answered() &&
+                          (position < std::max(answered_, acknowledged_) || asks_for_rest);
   const Duration sent = original != nullptr ? original->latest.time : latest_time_;
   const bool same_id = original == nullptr || original->ip_id == packet.ip_id;
   return naks_are_seen && !asks_again && same_id && packet.stamp.time - sent < kCopyWindow
@@ -371,13 +372,17 @@ void Exchange::end_rnr_wait(const RocePacket& packet, const Nak& nak, const Requ
   lane_.stall(Topic::kRnrNak, waited);
   lane_.rnr_asked += asked;
   const Request* const refused = find(nak.position);
+  const bool is_punctual = waited >= asked * 3 / 4 && waited <= asked * 5 / 4;
+  context_.may_have_lost_nak |= waited >= least_timeout_ && !is_punctual;
   if (original == nullptr || refused == nullptr || has_lost() || !pairing_is_sure()) return;
   // The loss of a response just before the NAK makes the requester go back at once.
   if (!unanswered_.empty() || (retired_ && retired_->fetches())) return;
   const Duration since_sent = packet.stamp.time - refused->latest.time;
   if (since_sent >= asked * 3 / 4 || since_sent >= least_timeout_) return;
   // A requester may time its retries by the round trip, once any of its QPs has lost a packet.
-  if (!std::exchange(retried_early_, true) || ledger_.counts[size_t(Topic::kLoss)] != 0) return;
+  const bool any_lost = context_.may_have_lost_nak || ledger_.counts[size_t(Topic::kLoss)] != 0 ||
+                        ledger_.counts[size_t(Topic::kTimeout)] != 0;
+  if (!std::exchange(retried_early_, true) || any_lost) return;
   violate(Topic::kRnrTimer, &lane_, packet,
           "the retry comes {} after the RNR NAK of frame {}, which asked for {}",
           time_in_words(waited), nak.stamp.frame, time_in_words(asked));
