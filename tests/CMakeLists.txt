@@ -5,6 +5,7 @@ find_package(rapidcheck REQUIRED)
 pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 
 add_subdirectory(tcp)
+add_subdirectory(world)
 
 # The engines and the parts of the stack, without any I/O but files.
 add_executable(unit_tests)

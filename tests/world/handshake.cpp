@@ -1,0 +1,193 @@
+#include "tests/world/handshake.hpp"
+
+#include <rdma/rdma_cma.h>
+
+#include "rocev2/cm/message.hpp"
+#include "tests/world/require.hpp"
+
+namespace softrnic::world {
+namespace {
+
+using enum rdma::CmEventType;
+
+/// As rdma_cm has it for a port that it has not reached before. A listener is never that late.
+constexpr int kKnocks = 30;
+
+// Some PSNs wrap in the course of the script.
+Terms::Party draw_party(Dice& dice, const Queues& queues, bool by_cm) {
+  return {.address = queues.host().address,
+          .qp = queues.qp().number(),
+          .psn = (dice.one_in(3) ? 0xffffff - dice.below(100) : uint32_t(dice.word())) & 0xffffff,
+          .reads = dice.pick<uint8_t>({1, 2, 4, 16}),
+          .private_data = dice.bytes(dice.up_to(56)),
+          .lateness = by_cm ? dice.up_to(20ms) : 0s,
+          .hesitation = dice.up_to(dice.one_in(16) ? 4s : 100us)};
+}
+
+}  // namespace
+
+Terms Terms::draw(Dice& dice, const Queues& active, const Queues& passive, uint16_t port,
+                  bool by_cm) {
+  return {.by_cm = by_cm,
+          .refused = by_cm && dice.one_in(50),
+          .port = port,
+          .ack_timeout = dice.pick<uint8_t>({8, 12, 14, 18}),
+          .retry_count = dice.pick<uint8_t>({7, 7, 7, 7, 3, 0}),
+          .rnr_retry = dice.pick<uint8_t>({7, 7, 7, 7, 7, 2}),
+          .rnr_timer = dice.pick<uint8_t>({0, 6, 12, 18}),
+          .parties = {draw_party(dice, active, by_cm), draw_party(dice, passive, by_cm)}};
+}
+
+Handshake::Handshake(Agenda& agenda, Causes& causes, Queues& queues, const Terms& terms,
+                     bool active)
+    : agenda_(agenda),
+      causes_(causes),
+      queues_(queues),
+      terms_(terms),
+      active_(active),
+      ours_(terms.parties[active ? 0 : 1]),
+      theirs_(terms.parties[active ? 1 : 0]),
+      begin_(agenda.now() + ours_.lateness) {
+  queues.move_to(IBV_QPS_INIT);
+}
+
+// What the connection manager says.
+
+// A second request can only be a stale copy. Dropping it rejects it.
+void Handshake::on_request(std::unique_ptr<rdma::Connector> request, const rdma::Route& /*route*/,
+                           const rdma::ConnectionParameters& parameters) {
+  if (connector_) return;
+  connector_ = std::move(request);
+  connector_->set_user(*this);
+  events_.push_back({kConnectRequest, 0, parameters});
+}
+
+void Handshake::take_events() {
+  for (const rdma::CmEvent& event : std::exchange(events_, {})) take(event);
+}
+
+void Handshake::take(const rdma::CmEvent& event) {
+  if (event.type == kTimeWaitExit) return;
+  const std::string what =
+      fmt::format("the {} end has CM event {} with status {}", active_ ? "active" : "passive",
+                  unsigned(event.type), event.status);
+  require(!ended_, "{} after its last", what);
+  if (event.type == kConnectRequest || event.type == kConnectResponse) {
+    require(!connected_ && answer_ == kNever, "{} again", what);
+    check_private_data(event);
+    answer_ = agenda_.now() + ours_.hesitation;
+  } else if (event.type == kEstablished) {
+    require(!connected_ && !terms_.refused, "{} out of turn", what);
+    if (active_) check_private_data(event);
+    connected_ = true;
+  } else {
+    if (event.type != kDisconnected) causes_.explain_handshake(what);
+    ended_ = true;
+  }
+}
+
+// The IB CM pads it.
+void Handshake::check_private_data(const rdma::CmEvent& event) const {
+  const std::vector<uint8_t>& sent = theirs_.private_data;
+  require(std::ranges::mismatch(sent, event.parameters.private_data).in1 == sent.end(),
+          "the private data has changed on its way");
+}
+
+// What the program does.
+
+void Handshake::act() {
+  if (ended_) return;
+  if (agenda_.has_come(begin_)) {
+    begin_ = kNever;
+    terms_.by_cm ? begin() : connect_by_hand();
+  }
+  if (agenda_.has_come(answer_)) {
+    answer_ = kNever;
+    answer();
+  }
+}
+
+void Handshake::begin() {
+  Host& host = queues_.host();
+  auto& id = active_ ? connector_ : listener_;
+  id = host.transport().open_connector({RDMA_PS_TCP, IBV_QPT_RC});
+  id->set_user(*this);
+  const uint16_t port = id->bind({{host.address, active_ ? uint16_t{0} : terms_.port}});
+  if (!active_) return id->listen(0);
+  id->connect({.local = {host.address, port},
+               .remote = {theirs_.address, terms_.port},
+               .ack_timeout = terms_.ack_timeout,
+               .knocks = kKnocks},
+              host.port, parameters());
+}
+
+void Handshake::answer() {
+  if (terms_.refused) {
+    causes_.add_ending();
+    ended_ = true;
+    return connector_->reject({}, uint8_t(roce::cm::Reason::kConsumer));
+  }
+  bring_up();
+  if (!active_) return connector_->accept(queues_.host().port, parameters());
+  connector_->confirm();
+  connected_ = true;
+}
+
+void Handshake::bring_up() {
+  const rdma::Port& port = queues_.host().port;
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    ibv_qp_attr attributes{.qp_state = state, .min_rnr_timer = terms_.rnr_timer};
+    const int mask = connector_->qp_attributes(port, attributes);
+    queues_.qp().modify(attributes, mask, port);
+  }
+}
+
+void Handshake::connect_by_hand() {
+  const rdma::Port& port = queues_.host().port;
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_RTR,
+                         .path_mtu = port.active_mtu,
+                         .rq_psn = theirs_.psn,
+                         .sq_psn = ours_.psn,
+                         .dest_qp_num = theirs_.qp,
+                         .ah_attr = rdma::Route{{ours_.address}, {theirs_.address}}.address(port),
+                         .max_rd_atomic = ours_.reads,
+                         .max_dest_rd_atomic = theirs_.reads,
+                         .min_rnr_timer = terms_.rnr_timer,
+                         .timeout = terms_.ack_timeout,
+                         .retry_cnt = terms_.retry_count,
+                         .rnr_retry = terms_.rnr_retry};
+  queues_.qp().modify(attributes,
+                      IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                          IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+                      port);
+  attributes.qp_state = IBV_QPS_RTS;
+  queues_.qp().modify(attributes,
+                      IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                          IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+                      port);
+  connected_ = true;
+}
+
+rdma::ConnectionParameters Handshake::parameters() const {
+  return {.qp_number = ours_.qp,
+          .private_data = ours_.private_data,
+          .responder_resources = theirs_.reads,
+          .initiator_depth = ours_.reads,
+          .retry_count = terms_.retry_count,
+          .rnr_retry_count = terms_.rnr_retry,
+          .srq = queues_.shares_receives()};
+}
+
+bool Handshake::disconnect() {
+  if (!connected_ || !connector_) return false;
+  connector_->disconnect();
+  return true;
+}
+
+void Handshake::destroy_ids() {
+  connector_.reset();
+  listener_.reset();
+  events_.clear();
+}
+
+}  // namespace softrnic::world

@@ -1,0 +1,48 @@
+// One machine: an engine on our own Ethernet, IP and TCP, and a protection domain.
+#pragma once
+
+#include "ddp/options.hpp"
+#include "stack/base/counters.hpp"
+#include "stack/progress/task.hpp"
+#include "stack/rdma/memory.hpp"
+#include "stack/rdma/transport.hpp"
+#include "tests/world/wire.hpp"
+
+namespace softrnic::world {
+
+/// What all the hosts of a run agree on.
+struct Site {
+  static Site draw(Dice& dice, bool roce);
+
+  bool roce;
+  bool ipv6;
+  uint16_t vlan;
+  uint32_t ethernet_mtu;
+  ibv_mtu path_mtu;
+  /// As in `ddp::Options`.
+  bool strict;
+};
+
+class Host {
+ public:
+  static std::unique_ptr<Host> draw(Dice& dice, const Site& site, Wire& wire, size_t number);
+  virtual ~Host() = default;
+
+  virtual rdma::Transport& transport() = 0;
+  virtual progress::Task& task() = 0;
+  /// Those that its connection manager has not forgotten yet.
+  virtual size_t connections() const = 0;
+
+  const size_t number;
+  const net::IpAddress address;
+  const rdma::Port port;
+  mpa::Options mpa;
+  Counters counters;
+  rdma::KeyTable keys;
+  rdma::ProtectionDomain domain{keys};
+
+ protected:
+  Host(Dice& dice, const Site& site, size_t index);
+};
+
+}  // namespace softrnic::world

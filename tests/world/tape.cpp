@@ -1,0 +1,51 @@
+#include "tests/world/tape.hpp"
+
+#include <pcap/pcap.h>
+#include <sys/mman.h>
+
+#include <filesystem>
+
+#include "tests/world/agenda.hpp"
+#include "tests/world/require.hpp"
+#include "tools/check/checker.hpp"
+
+namespace softrnic::world {
+
+Tape::Tape()
+    : descriptor_(checked(memfd_create("tape", MFD_CLOEXEC), "create a file in memory")),
+      dumper_(nullptr, pcap_dump_close) {
+  const std::unique_ptr<pcap_t, void (*)(pcap_t*)> format(
+      pcap_open_dead_with_tstamp_precision(DLT_EN10MB, UINT16_MAX, PCAP_TSTAMP_PRECISION_NANO),
+      pcap_close);
+  dumper_.reset(pcap_dump_fopen(format.get(), fdopen(descriptor_, "w")));
+}
+
+void Tape::record(Bytes frame, Time now) {
+  const Duration time = now - Agenda::kStart;
+  const auto size = uint32_t(frame.size());
+  const pcap_pkthdr header{{time / 1s, time % 1s / 1ns}, size, size};
+  pcap_dump(reinterpret_cast<u_char*>(dumper_.get()), &header, frame.data());
+  ++frames_;
+}
+
+void Tape::judge() const {
+  check::Source source(flushed_path());
+  const check::Report report = check_capture(source, {});
+  for (const check::Finding& finding : report.ledger->findings) {
+    require(level_of(finding.topic) != check::Level::kViolation, "frame {} breaks the rule {}: {}",
+            finding.stamp.frame, name_of(finding.topic), finding.message);
+  }
+}
+
+void Tape::save(const std::string& path) const {
+  namespace files = std::filesystem;
+  files::copy_file(flushed_path(), path, files::copy_options::overwrite_existing);
+  files::permissions(path, files::perms::owner_read | files::perms::owner_write);
+}
+
+std::string Tape::flushed_path() const {
+  pcap_dump_flush(dumper_.get());
+  return fmt::format("/proc/self/fd/{}", descriptor_);
+}
+
+}  // namespace softrnic::world

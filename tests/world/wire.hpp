@@ -1,0 +1,46 @@
+// An Ethernet switch in the weather, with a frame port for each host.
+#pragma once
+
+#include <map>
+
+#include "stack/link/frame_port.hpp"
+#include "tests/world/agenda.hpp"
+#include "tests/world/tape.hpp"
+#include "tests/world/weather.hpp"
+
+namespace softrnic::world {
+
+class Wire {
+ public:
+  /// No frame takes longer, unless the weather holds it back.
+  static constexpr Duration kMostTransit = 3ms;
+
+  Wire(Dice& dice, const Agenda& agenda, Weather& weather, Tape& tape, size_t hosts);
+
+  static net::MacAddress mac_of(size_t host) { return {2, 0, 0, 0, 0, uint8_t(host + 1)}; }
+  std::unique_ptr<link::FramePort> plug(size_t host);
+  Time next_arrival(size_t host) const;
+
+ private:
+  class Port;
+  using Frame = std::vector<uint8_t>;
+
+  struct Inbox {
+    /// The host looks this often, and so takes frames in bursts.
+    Duration interval;
+    std::multimap<Time, Frame> frames;
+  };
+
+  void send(size_t from, const Frame& frame, Time departure);
+  void carry(Hop hop, Frame frame, Time departure);
+  void deliver(size_t to, Frame frame, Time arrival);
+
+  Dice& dice_;
+  const Agenda& agenda_;
+  Weather& weather_;
+  Tape& tape_;
+  Duration delay_;
+  std::vector<Inbox> inboxes_;
+};
+
+}  // namespace softrnic::world
