@@ -80,3 +80,4 @@ target_link_libraries(mpi_check PRIVATE PkgConfig::mpi)
 
 add_subdirectory(check)
 add_subdirectory(probe)
+add_subdirectory(fuzz)

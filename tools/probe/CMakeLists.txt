@@ -8,13 +8,11 @@ pkg_check_modules(rdmacm REQUIRED IMPORTED_TARGET librdmacm)
 add_library(probe_control STATIC control/channel.cpp)
 target_link_libraries(probe_control PUBLIC stack_net PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(softrnic-probe-server
-  serve/cm_ids.cpp
-  serve/device.cpp
-  serve/main.cpp
-  serve/resources.cpp
-  serve/session.cpp)
-target_link_libraries(softrnic-probe-server PRIVATE probe_control PkgConfig::verbs PkgConfig::rdmacm)
+add_library(probe_serve STATIC serve/cm_ids.cpp serve/device.cpp serve/resources.cpp serve/session.cpp)
+target_link_libraries(probe_serve PUBLIC probe_control PkgConfig::verbs PkgConfig::rdmacm)
+
+add_executable(softrnic-probe-server serve/main.cpp)
+target_link_libraries(softrnic-probe-server PRIVATE probe_serve)
 set_target_properties(softrnic-probe-server PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${SOFTRNIC_LIBRARY_OUTPUT})
 install(TARGETS softrnic-probe-server DESTINATION ${SOFTRNIC_LIBRARY_DIR})

@@ -1,0 +1,49 @@
+pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libnl-route-3.0)
+
+# The harness is no part of the coverage that guides libFuzzer.
+if(SOFTRNIC_SANITIZE MATCHES fuzzer)
+  add_compile_options(-fno-sanitize=fuzzer-no-link)
+  target_compile_options(rocev2 PRIVATE
+    -fsanitize-coverage-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/uninstrumented.txt)
+endif()
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE OFF)
+
+add_library(fuzz_targets STATIC)
+add_unit(fuzz_targets engines
+  ../support/pipes.cpp
+  dialler.cpp
+  frames.cpp
+  mpa_leg.cpp
+  mutator.cpp
+  program.cpp
+  roce_scene.cpp
+  scene.cpp
+  script.cpp
+  targets/cm.cpp
+  targets/ethernet.cpp
+  targets/iwarp.cpp
+  targets/port.cpp
+  targets/roce.cpp)
+add_unit(fuzz_targets tools
+  ../../tools/softrnic/isolate.cpp
+  sandbox.cpp
+  targets/capture.cpp
+  targets/probe.cpp)
+# The kernel's header cannot be included beside librdmacm's.
+add_unit(fuzz_targets commands targets/rdma_cm.cpp)
+target_link_libraries(fuzz_targets PUBLIC check provider
+  PRIVATE probe_serve nlohmann_json::nlohmann_json PkgConfig::isal PkgConfig::netlink)
+target_link_options(fuzz_targets INTERFACE LINKER:--wrap=getrandom)
+add_dependencies(fuzz_targets shim softrnic-broker)
+# There, libibverbs.so.1 is the shim.
+set(CMAKE_BUILD_RPATH ${SOFTRNIC_LIBRARY_OUTPUT})
+
+add_executable(fuzz_tests seeds_test.cpp)
+target_link_libraries(fuzz_tests PRIVATE fuzz_targets GTest::gtest_main)
+
+add_library(fuzz_entry OBJECT libfuzzer.cpp)
+if(SOFTRNIC_SANITIZE MATCHES fuzzer)
+  add_executable(fuzzer)
+  target_link_libraries(fuzzer PRIVATE fuzz_entry fuzz_targets)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()

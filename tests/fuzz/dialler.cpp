@@ -1,0 +1,109 @@
+#include "tests/fuzz/dialler.hpp"
+
+#include "tests/fuzz/scene.hpp"
+
+namespace softrnic::fuzz {
+namespace {
+
+constexpr uint16_t kPortSpace = 0x106;
+
+rdma::ConnectionParameters parameters_from(Step& step, const rdma::QueuePair& qp) {
+  return {.qp_number = qp.number(),
+          .private_data = Buffer(step.byte()),
+          .responder_resources = step.byte(),
+          .initiator_depth = step.byte(),
+          .retry_count = step.byte(),
+          .rnr_retry_count = step.byte()};
+}
+
+}  // namespace
+
+Dialler::Id::Id(Dialler& owner, std::unique_ptr<rdma::Connector> opened)
+    : dialler(owner), connector(std::move(opened)) {
+  connector->set_user(*this);
+}
+
+void Dialler::Id::on_event(const rdma::CmEvent& event) {
+  const uint32_t bit = 1U << unsigned(event.type);
+  require((std::exchange(seen, seen | bit) & bit) == 0, "an ID has each event once");
+  require(event.parameters.private_data.size() <= UINT8_MAX, "private data fits an event");
+}
+
+void Dialler::Id::on_request(std::unique_ptr<rdma::Connector> request, const rdma::Route& /*route*/,
+                             const rdma::ConnectionParameters& parameters) {
+  require(parameters.private_data.size() <= UINT8_MAX, "private data fits an event");
+  for (std::unique_ptr<Id>& id : dialler.ids_) {
+    if (id) continue;
+    id = std::make_unique<Id>(dialler, std::move(request));
+    return;
+  }
+}
+
+void Dialler::act(Step& step) {
+  const auto act = step.choice<Act>();
+  const size_t qp_index = step.byte() % Program::kQps;
+  if (act < Act::kListen) return program_.act(act, qp_index, step);
+  std::unique_ptr<Id>& id = ids_[step.byte() % ids_.size()];
+  if (act == Act::kDestroyId) return id.reset();
+  rdma::QueuePair& qp = program_.qp(qp_index);
+  if (act == Act::kListen || act == Act::kConnect) open(id, qp);
+  if (!id) refuse(ENOENT, "there is no such ID");
+  rdma::Connector& connector = *id->connector;
+  switch (act) {
+    case Act::kListen:
+      connector.bind({own_});
+      return connector.listen(0);
+    case Act::kConnect: {
+      const rdma::Route route{.local = {own_.address, connector.bind({{own_.address}})},
+                              .remote = peer_,
+                              .knocks = step.byte() % 3};
+      bring_up(*id, qp, IBV_QPS_INIT);
+      return connector.connect(route, program_.port(), parameters_from(step, qp));
+    }
+    case Act::kAccept:
+      bring_up(*id, qp, IBV_QPS_RTS);
+      return connector.accept(program_.port(), parameters_from(step, qp));
+    case Act::kConfirm:
+      bring_up(*id, qp, IBV_QPS_RTS);
+      return connector.confirm();
+    case Act::kReject:
+      return connector.reject(Buffer(step.byte()), uint8_t{28});
+    case Act::kNotify:
+      return connector.assume_established();
+    default:
+      return connector.disconnect();
+  }
+}
+
+void Dialler::open(std::unique_ptr<Id>& id, const rdma::QueuePair& qp) {
+  id.reset();
+  id = std::make_unique<Id>(*this, transport_.open_connector({kPortSpace, qp.setup().type}));
+}
+
+// As librdmacm does, but for a datagram QP, which needs no peer.
+void Dialler::bring_up(const Id& id, rdma::QueuePair& qp, ibv_qp_state last) {
+  if (qp.setup().type == IBV_QPT_UD) return;
+  if (qp.setup().type == IBV_QPT_XRC_RECV) last = std::min(last, IBV_QPS_RTR);
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    if (state > last) return;
+    ibv_qp_attr attributes{.qp_state = state};
+    int mask = id.connector->qp_attributes(program_.port(), attributes);
+    if (qp.setup().type == IBV_QPT_XRC_SEND) {
+      mask &= ~(IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    }
+    qp.modify(attributes, mask, program_.port());
+  }
+}
+
+void add_request(Script& script) {
+  script.add(Move::kAct, 1, Act::kListen, 0, 0);
+  exchange(script.add(Move::kAct, 0, Act::kConnect, 0, 0, 1, 8, 4, 4, 3, 3), 1);
+}
+
+void add_connection(Script& script) {
+  add_request(script);
+  exchange(script.add(Move::kAct, 1, Act::kAccept, 0, 1, 8, 4, 4, 3, 3), 2);
+  exchange(script.add(Move::kAct, 0, Act::kConfirm, 0, 0), 1);
+}
+
+}  // namespace softrnic::fuzz

@@ -1,0 +1,54 @@
+// Two RoCE engines and their programs.
+#pragma once
+
+#include "rocev2/engine.hpp"
+#include "tests/fuzz/dialler.hpp"
+#include "tests/fuzz/scene.hpp"
+
+namespace softrnic::fuzz {
+
+/// A packet runs from the BTH to the ICRC. The low two bits of its envelope are the ECN field.
+/// The set-up begins with a `QpKind`, and then has flags: IPv6, an SRQ, and no fast recovery.
+class RoceScene : public Scene {
+ public:
+  enum class QpKind : uint8_t { kRc, kUc, kUd, kXrc, kCount };
+  static constexpr uint8_t kToGroup = 4;
+  static constexpr uint8_t kFromStranger = 8;
+
+  /// If it is set, it gets every frame that is delivered.
+  std::vector<Buffer>* recording = nullptr;
+
+ protected:
+  struct End final : net::DatagramSender, net::GroupMember {
+    End(RoceScene& owner, size_t own_side, const Program::Setup& setup);
+
+    std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override;
+    void commit() override;
+    void join(const net::Group& /*group*/) override {
+      require(!std::exchange(joined, true), "a group is joined once");
+    }
+    void leave(const net::Group& /*group*/) override {
+      require(std::exchange(joined, false), "a group is left once");
+    }
+
+    RoceScene& scene;
+    size_t side;
+    Program::Setup addresses;
+    bool joined = false;
+    Counters counters;
+    roce::Engine engine;
+    Program program;
+    Dialler dialler;
+    net::Flow reserved_flow;
+    Buffer reserved;
+  };
+
+  explicit RoceScene(Step& setup);
+
+  void deliver(size_t to, uint8_t envelope, Buffer packet, Damage damage) override;
+  Time turn() override;
+
+  std::array<std::unique_ptr<End>, 2> ends_;
+};
+
+}  // namespace softrnic::fuzz

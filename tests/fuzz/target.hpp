@@ -1,0 +1,30 @@
+// What is fuzzed.
+#pragma once
+
+#include "tests/fuzz/script.hpp"
+
+namespace softrnic::fuzz {
+
+struct Target {
+  std::string_view name;
+  std::vector<Script> (*seeds)();
+  /// Returns how much useful work the script has had done. Each seed has some done.
+  size_t (*play)(const Script& script);
+  /// Of a target that opens sockets, and so needs a sandbox.
+  const char* transport = nullptr;
+};
+
+extern const Target kRoce;
+extern const Target kCm;
+extern const Target kIwarp;
+extern const Target kEthernet;
+extern const Target kPort;
+extern const Target kCapture;
+extern const Target kRdmaCmRoce;
+extern const Target kRdmaCmIwarp;
+extern const Target kProbe;
+
+inline constexpr std::array kTargets{&kRoce,    &kCm,         &kIwarp,       &kEthernet, &kPort,
+                                     &kCapture, &kRdmaCmRoce, &kRdmaCmIwarp, &kProbe};
+
+}  // namespace softrnic::fuzz

@@ -1,0 +1,158 @@
+// `softrnic check`, from a capture's frames to its summary, its JSON and its page.
+//
+// The set-up has the link type, and a connection to filter by. Each step is a frame behind its
+// flags, the bytes that the snap length takes off, and the time since the last: 2^n nanoseconds.
+
+#include <isa-l/crc.h>
+#include <netinet/in.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "stack/base/descriptor.hpp"
+#include "stack/base/error.hpp"
+#include "tests/fuzz/frames.hpp"
+#include "tests/fuzz/target.hpp"
+#include "tests/fuzz/targets/recording.hpp"
+#include "tools/check/checker.hpp"
+#include "tools/check/output/json.hpp"
+#include "tools/check/output/page.hpp"
+#include "tools/check/output/summary.hpp"
+
+namespace softrnic::fuzz {
+namespace {
+
+constexpr uint8_t kKeepLengths = 1;
+constexpr uint8_t kKeepChecksums = 2;
+constexpr uint8_t kEarlier = 4;
+/// The frame was longer on the wire, by 2^n bytes for the n that it would otherwise be cut by.
+constexpr uint8_t kLonger = 8;
+
+/// As pcap files number them.
+constexpr uint32_t kEthernetLink = 1;
+constexpr uint32_t kRawLink = 101;
+constexpr uint32_t kCookedLink = 113;
+constexpr uint32_t kCooked2Link = 276;
+
+/// Only for a segment that holds one whole FPDU without markers.
+void repair_mpa_crc(MutableBytes fpdu) {
+  if (fpdu.size() < 8 || (Reader(fpdu).u16() + 5U) / 4 * 4 + 4 != fpdu.size()) return;
+  boost::endian::store_little_u32(fpdu.last(4).data(),
+                                  ~crc32_iscsi(fpdu.data(), int(fpdu.size() - 4), UINT32_MAX));
+}
+
+/// Linux's cooked headers have the EtherType last and first.
+void change_link(Buffer& frame, uint32_t link) {
+  if (link == kEthernetLink || frame.size() < net::kEthernetHeaderSize) return;
+  const auto type = frame.begin() + net::kEthernetHeaderSize - 2;
+  if (link == kRawLink) frame.erase(frame.begin(), type + 2);
+  if (link == kCookedLink) frame.insert(frame.begin(), 2, 0);
+  if (link != kCooked2Link) return;
+  std::rotate(frame.begin(), type, type + 2);
+  frame.insert(frame.begin() + 2, 6, 0);
+}
+
+Buffer pcap_of(const Script& script, uint32_t link) {
+  Buffer file;
+  const auto append = [&](Bytes bytes) { file.insert(file.end(), bytes.begin(), bytes.end()); };
+  constexpr uint32_t kNanosecondMagic = 0xa1b23c4d;
+  constexpr uint32_t kVersion = 4 << 16 | 2;
+  append(bytes_of(std::array<uint32_t, 6>{kNanosecondMagic, kVersion, 0, 0, 1 << 18, link}));
+  uint64_t time = uint64_t{1} << 60;
+  for (const Buffer& bytes : script.story()) {
+    Step step(bytes);
+    const uint8_t flags = step.byte();
+    const size_t cut = step.byte();
+    const uint64_t gap = uint64_t{1} << step.byte() % 64;
+    time += (flags & kEarlier) != 0 ? -gap : gap;
+    Buffer frame = step.copy_of_rest();
+    if ((flags & kKeepChecksums) == 0) repair_mpa_crc(repair(frame, (flags & kKeepLengths) == 0));
+    change_link(frame, link);
+    const size_t longer = (flags & kLonger) != 0 ? size_t{1} << cut % 32 : 0;
+    const size_t kept = frame.size() - (longer != 0 ? 0 : std::min(cut, frame.size()));
+    append(bytes_of(std::array{uint32_t(time / std::nano::den), uint32_t(time % std::nano::den),
+                               uint32_t(kept), uint32_t(frame.size() + longer)}));
+    append(Bytes(frame).first(kept));
+  }
+  return file;
+}
+
+template <typename Write>
+std::string output_of(Write write) {
+  char* text = nullptr;
+  size_t size = 0;
+  write(check::File(open_memstream(&text, &size), fclose).get());
+  return {std::unique_ptr<char, void (*)(void*)>(text, free).get(), size};
+}
+
+void check_summary(const check::Report& report) {
+  const std::string summary = output_of([&](FILE* out) { write_summary(out, report); });
+  require(summary.find_first_of(std::string_view("\0\r\33", 3)) == std::string::npos,
+          "a capture cannot steer the terminal");
+}
+
+void check_json(const check::Report& report) {
+  require(nlohmann::json::accept(output_of([&](FILE* out) { write_json(out, report); })),
+          "the JSON is valid");
+  const std::string page = output_of([&](FILE* out) { write_page(out, report); });
+  const size_t data = page.find('>', page.find(R"(id="report")")) + 1;
+  const size_t end = page.find('<', data);
+  require(page.compare(end, 10, "</script>\n") == 0 &&
+              nlohmann::json::accept(std::string_view(page).substr(data, end - data)),
+          "a capture cannot put markup into the page");
+}
+
+size_t check_script(const Script& script) {
+  Step setup = script.setup();
+  const Buffer capture =
+      pcap_of(script, setup.one_of(std::array{kEthernetLink, kRawLink, kCookedLink, kCooked2Link}));
+  check::Options options{.keep_trace = true};
+  if (const size_t number = setup.byte() % 4) options.connections = {number};
+
+  const Descriptor file(checked(memfd_create("capture", MFD_CLOEXEC), "create a file"));
+  checked(write(file.get(), capture.data(), capture.size()), "write a file");
+  check::Source source(fmt::format("/proc/self/fd/{}", file.get()));
+  try {
+    const check::Report report = check_capture(source, options);
+    require(report.frames == script.story().size(), "every frame is read");
+    check_summary(report);
+    // It takes several times as long as all the rest.
+    if (crc32_gzip_refl(0, capture.data(), capture.size()) % 8 == 0) check_json(report);
+    return report.ledger->roce_packets + report.ledger->iwarp_fpdus + report.ledger->lanes.size();
+  } catch (const Error& error) {
+    require(error.code() == ENOENT && !options.connections.empty(), "only a filter can fail");
+    return 0;
+  }
+}
+
+std::vector<Script> capture_seeds() {
+  std::vector<Script> seeds;
+  const auto seed = [&](const std::vector<Buffer>& frames) {
+    Script& script = seeds.emplace_back();
+    script.add(seeds.size() % 8 / 2 * (seeds.size() % 2), 0);
+    for (const Buffer& frame : frames) script.add(0, 0, 14, frame);
+  };
+  for (const Script& script : kRoce.seeds()) seed(record_roce(script));
+  for (const Script& script : kCm.seeds()) seed(record_cm(script));
+  for (const Script& script : kIwarp.seeds()) seed(record_iwarp(script));
+
+  // The same in VXLAN, and mirrored by ERSPAN.
+  const net::Flow tunnel{host_address(3), host_address(4), 50000, 4789};
+  for (const Buffer& header : {Buffer(8), Buffer{0, 0, 0x88, 0xbe}}) {
+    Script& script = seeds.emplace_back().add();
+    for (Buffer frame : record_cm(kCm.seeds().front())) {
+      frame.insert(frame.begin(), header.begin(), header.end());
+      script.add(kKeepChecksums, 0, 14,
+                 header.size() == 8 ? udp_frame(tunnel, frame)
+                                    : ip_frame(tunnel, net::Protocol(IPPROTO_GRE), frame));
+    }
+  }
+  return seeds;
+}
+
+}  // namespace
+
+const Target kCapture{"capture", capture_seeds, check_script};
+
+}  // namespace softrnic::fuzz

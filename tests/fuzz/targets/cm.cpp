@@ -1,0 +1,66 @@
+// The IB CM's messages, and the traffic of the QPs that they set up.
+
+#include "tests/fuzz/roce_scene.hpp"
+#include "tests/fuzz/target.hpp"
+#include "tests/fuzz/targets/recording.hpp"
+
+namespace softrnic::fuzz {
+namespace {
+
+class CmPair final : public RoceScene {
+ public:
+  explicit CmPair(Step setup) : RoceScene(setup) {}
+
+  size_t run(const Script& script) {
+    play(script);
+    size_t work = 0;
+    for (const auto& end : ends_) {
+      work += end->program.finish() + end->counters[Counter::kCmMessagesReceived];
+    }
+    settle();
+    for (const auto& end : ends_) end->dialler.destroy_ids();
+    settle();
+    for (const auto& end : ends_) {
+      require(end->engine.cm().communications() == 0, "no ID outlives its time-wait");
+    }
+    return work;
+  }
+
+ private:
+  void act(size_t side, Step& step) override { ends_[side]->dialler.act(step); }
+};
+
+std::vector<Script> cm_seeds() {
+  using enum RoceScene::QpKind;
+  std::vector<Script> seeds;
+  for (const auto kind : {kRc, kUc, kUd, kXrc}) {
+    Script& whole = seeds.emplace_back().add(kind, kind == kUc);
+    add_connection(whole);
+    add_work(whole, {IBV_WR_SEND, IBV_WR_RDMA_READ}, 1100);
+    exchange(whole, 1);
+    exchange(whole.add(Move::kAct, 0, Act::kDisconnect, 0, 0), 1);
+    exchange(whole.add(Move::kAct, 1, Act::kDisconnect, 0, 1), 1);
+
+    // The request is repeated before the answer comes.
+    Script& rejected = seeds.emplace_back().add(kind);
+    add_request(rejected);
+    exchange(rejected.add(Move::kAwait), 1);
+    exchange(rejected.add(Move::kAct, 1, Act::kReject, 0, 1, 8), 1);
+  }
+  return seeds;
+}
+
+}  // namespace
+
+std::vector<Buffer> record_cm(const Script& script) {
+  std::vector<Buffer> frames;
+  CmPair scene(script.setup());
+  scene.recording = &frames;
+  scene.run(script);
+  return frames;
+}
+
+const Target kCm{"cm", cm_seeds,
+                 [](const Script& script) { return CmPair(script.setup()).run(script); }};
+
+}  // namespace softrnic::fuzz

@@ -1,0 +1,130 @@
+// RoCE packets between QPs that are connected by hand.
+
+#include "tests/fuzz/roce_scene.hpp"
+#include "tests/fuzz/target.hpp"
+#include "tests/fuzz/targets/recording.hpp"
+
+namespace softrnic::fuzz {
+namespace {
+
+/// The set-up goes on with the path MTU, the READ depth, the retry count and the time-out.
+class ConnectedQps final : public RoceScene {
+ public:
+  explicit ConnectedQps(Step setup) : RoceScene(setup) {
+    attributes_.path_mtu = ibv_mtu(IBV_MTU_256 + setup.byte() % 3);
+    attributes_.max_rd_atomic = attributes_.max_dest_rd_atomic = 1 + setup.byte() % 8;
+    // An RNR retry count of 7 and a time-out of 0 would each mean for ever.
+    attributes_.retry_cnt = attributes_.rnr_retry = setup.byte() % 7;
+    attributes_.timeout = 1 + setup.byte() % 20;
+    attributes_.min_rnr_timer = 1;
+    attributes_.sq_psn = attributes_.rq_psn = 0xfffff8;  // It wraps.
+    attributes_.qkey = Program::kQkey;
+    attributes_.port_num = rdma::kPortNumber;
+    attributes_.qp_access_flags = rdma::kRemoteRights;
+    for (const auto& end : ends_) {
+      for (size_t index = 0; index < Program::kQps; ++index) bring_up(*end, index);
+    }
+  }
+
+  size_t run(const Script& script) {
+    play(script);
+    settle();
+    size_t successes = 0;
+    for (const auto& end : ends_) {
+      require(!end->program.awaits_sends(), "a QP that has work has a deadline");
+      successes += end->program.finish();
+      require(end->engine.waiting_bytes == 0, "no datagram outlives its QP");
+    }
+    return successes;
+  }
+
+ private:
+  void act(size_t side, Step& step) override {
+    End& end = *ends_[side];
+    const auto act = step.choice<Act>();
+    const size_t index = step.byte() % Program::kQps;
+    if (act != Act::kBringUp) return end.program.act(act, index, step);
+    Step to_reset({});
+    end.program.act(Act::kModify, index, to_reset);
+    bring_up(end, index);
+  }
+
+  void bring_up(End& end, size_t index) {
+    rdma::QueuePair& qp = end.program.qp(index);
+    const rdma::Port& port = end.program.port();
+    attributes_.ah_attr = rdma::Route{{end.addresses.address}, {end.addresses.peer}}.address(port);
+    attributes_.dest_qp_num = qp.number();
+    const ibv_qp_type type = qp.setup().type;
+    const auto move = [&](ibv_qp_state state, int always, int connected, int reliable) {
+      attributes_.qp_state = state;
+      const int rest = type == IBV_QPT_UD ? 0 : connected | (type == IBV_QPT_UC ? 0 : reliable);
+      qp.modify(attributes_, IBV_QP_STATE | always | rest, port);
+    };
+    move(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | (type == IBV_QPT_UD ? IBV_QP_QKEY : 0),
+         IBV_QP_ACCESS_FLAGS, 0);
+    move(IBV_QPS_RTR, 0, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
+         type == IBV_QPT_XRC_SEND ? 0 : IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    if (type == IBV_QPT_XRC_RECV) return;
+    move(IBV_QPS_RTS, IBV_QP_SQ_PSN, 0,
+         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+  }
+
+  ibv_qp_attr attributes_{};
+};
+
+std::vector<Script> roce_seeds() {
+  using enum RoceScene::QpKind;
+  std::vector<Script> seeds;
+  const auto seed = [&](RoceScene::QpKind kind, std::initializer_list<ibv_wr_opcode> opcodes,
+                        Wide length = 700) -> Script& {
+    const size_t number = seeds.size();
+    Script& script = seeds.emplace_back();
+    script.add(kind, number % 3 == 1, number % 4 == 2, number % 5 == 3, 0, 3, 6, 13);
+    add_work(script, opcodes, length);
+    return script;
+  };
+  for (const auto kind : {kRc, kXrc}) {
+    exchange(seed(kind, {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM}), 6);
+    exchange(seed(kind, {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM}), 6);
+    exchange(seed(kind, {IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD}), 6);
+    exchange(seed(kind, {IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_WRITE}), 4);
+    // A loss in each direction.
+    Script& lossy = seed(kind, {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND}, 1500);
+    lossy.add(Move::kPass, 1, 1).add(Move::kDrop, 1).add(Move::kFlow, 0, 1).add(Move::kDrop, 0);
+    exchange(lossy.add(Move::kFlow, 0, 3).add(Move::kAwait), 3);
+  }
+  exchange(seed(kUc, {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM}), 8);
+  exchange(seed(kUd, {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM}), 4);
+
+  Script& group = seed(kUd, {IBV_WR_SEND}).add(Move::kAct, 1, Act::kAttach, 1);
+  group.add(Move::kAct, 0, Act::kPost, 0, IBV_WR_SEND, 0, Wide{9}, 0, Wide{0}, Key::kWindow);
+  exchange(group, 3);
+  exchange(group.add(Move::kAct, 1, Act::kReceive, 1, Wide{99}), 0);
+
+  Script& window = seed(kRc, {}).add(Move::kAct, 1, Act::kReceive, 0, Wide{99});
+  window.add(Move::kAct, 1, Act::kPost, 0, IBV_WR_BIND_MW, 0, Wide{999}, Key::kTemporary);
+  for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_SEND_WITH_INV}) {
+    window.add(Move::kAct, 0, Act::kPost, 0, opcode, 0, Wide{99}, 0, Wide{0}, Key::kWindow);
+  }
+  exchange(window, 3);
+  window.add(Move::kAct, 1, Act::kDeregister);
+
+  // The envelope gets a congestion mark.
+  exchange(seed(kRc, {IBV_WR_RDMA_WRITE}, 5000).add(Move::kOverwrite, 1, 0, 3), 4);
+  return seeds;
+}
+
+}  // namespace
+
+std::vector<Buffer> record_roce(const Script& script) {
+  std::vector<Buffer> frames;
+  ConnectedQps scene(script.setup());
+  scene.recording = &frames;
+  scene.run(script);
+  return frames;
+}
+
+const Target kRoce{"roce", roce_seeds,
+                   [](const Script& script) { return ConnectedQps(script.setup()).run(script); }};
+
+}  // namespace softrnic::fuzz
