@@ -69,7 +69,7 @@ size_t Engine::transmit(net::DatagramSender& sender, Time now) {
   while (Endpoint* const due = timers_.pop_due(now)) wake(*due);
   Outbox out(sender, counters_, now);
   List<Ready> unfinished;
-  while (!ready_.empty() && !out.blocked()) {
+  for (; !ready_.empty() && !out.blocked() && turns_before_cm_ != 0; --turns_before_cm_) {
     Endpoint& endpoint = ready_.front();
     ready_.pop_front();
     if (endpoint.transmit(out)) {
@@ -81,10 +81,21 @@ size_t Engine::transmit(net::DatagramSender& sender, Time now) {
     }
   }
   ready_.splice(ready_.end(), unfinished);
-  // Last, so that a DREQ does not overtake the ACKs that its QP owes.
-  cm_.transmit(out);
+  transmit_cm(out);
   resume_ = out.blocked() ? now + kPushBackPause : kAtOnce;
   return out.sent();
+}
+
+// It comes last, so that a DREQ does not overtake the ACKs that its QP owes. If the QPs have filled
+// the link, it waits for only one more turn of each.
+void Engine::transmit_cm(Outbox& out) {
+  const bool was_full = out.blocked();
+  cm_.transmit(out);
+  if (!was_full || !cm_.has_letters()) {
+    turns_before_cm_ = SIZE_MAX;
+  } else if (turns_before_cm_ > rdma::kMaxQps) {
+    turns_before_cm_ = ready_.size();
+  }
 }
 
 Time Engine::next_deadline() const {

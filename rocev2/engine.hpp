@@ -96,6 +96,7 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
                                       boost::intrusive::constant_time_size<false>>;
 
   void receive_for_group(const Packet& packet, const net::Datagram& datagram, Time now);
+  void transmit_cm(Outbox& out);
   uint32_t enrol(Endpoint& endpoint);
   void withdraw(uint32_t number);
   void wake(Endpoint& endpoint);
@@ -117,6 +118,8 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   TimerQueue<Endpoint> timers_;
   /// When the ready QPs should be tried next: later than at once if the link has pushed back.
   Time resume_ = kAtOnce;
+  /// How many turns the QPs may still take while the CM waits.
+  size_t turns_before_cm_ = SIZE_MAX;
 };
 
 }  // namespace softrnic::roce

@@ -77,18 +77,25 @@ bool RcEndpoint::transmit(Outbox& out) {
   return congestion_.transmit(out, [&](uint32_t burst) { return take_turn(out, burst); });
 }
 
-// Requests go first: a short ACK can then be the last segment of the same GSO send.
+// Requests go first: a short ACK can then be the last segment of the same GSO send. But on
+// a link that pushes back they would leave no room for responses, so there the halves lead in turn.
 bool RcEndpoint::take_turn(Outbox& out, uint32_t burst) {
-  bool more = false;
-  if (requester_) {
-    const size_t before = out.sent();
-    more = requester_->transmit(out, burst);
-    if (out.sent() != before) responder_->hold().on_own_request(out.now());
-    // A peer that owes us an ACK may be holding it just as we would hold ours.
-    if (!requester_->idle()) responder_->hold().release();
-  }
-  more = responder_->transmit(out, burst) || more;
+  const size_t before = out.sent();
+  bool more = responder_leads_ && responder_->transmit(out, burst);
+  more = send_requests(out, burst) || more;
+  if (!responder_leads_) more = responder_->transmit(out, burst) || more;
+  if (out.sent() != before) responder_leads_ = out.blocked() && !responder_leads_;
   settle();
+  return more;
+}
+
+bool RcEndpoint::send_requests(Outbox& out, uint32_t burst) {
+  if (!requester_ || qp_.state() == IBV_QPS_ERR) return false;
+  const size_t before = out.sent();
+  const bool more = requester_->transmit(out, burst);
+  if (out.sent() != before) responder_->hold().on_own_request(out.now());
+  // A peer that owes us an ACK may be holding it just as we would hold ours.
+  if (!requester_->idle()) responder_->hold().release();
   return more;
 }
 

@@ -30,6 +30,7 @@ class RcEndpoint final : public Engine::Endpoint {
  private:
   bool has_requester() const { return qp_.setup().type != IBV_QPT_XRC_RECV; }
   bool take_turn(Outbox& out, uint32_t burst);
+  bool send_requests(Outbox& out, uint32_t burst);
   void stop_requester();
   void settle();
 
@@ -43,6 +44,7 @@ class RcEndpoint final : public Engine::Endpoint {
   std::optional<SendWindow> window_;
   std::optional<Requester> requester_;
   bool established_ = false;
+  bool responder_leads_ = false;
 };
 
 }  // namespace softrnic::roce

@@ -285,5 +285,52 @@ TEST(Incast, ASlowPortIsSharedLessWell) { EXPECT_GE(run_incast(1e9, true).goodpu
 
 TEST(Incast, WithoutEcnTheyOverrunIt) { EXPECT_GT(run_incast(10e9, false).drops, 0); }
 
+/// `a` has much to send, on a link that takes one packet in each round.
+class FullLink : public RcPair, private net::DatagramSender {
+ protected:
+  FullLink() {
+    connect();
+    a.post(work(IBV_WR_RDMA_WRITE, 100'000));
+  }
+
+  std::vector<Seen> send_rounds(int rounds) {
+    for (; rounds > 0; --rounds) {
+      is_full_ = false;
+      a.engine.transmit(*this, network.now());
+    }
+    return sent_by(a);
+  }
+
+ private:
+  std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override {
+    return std::exchange(is_full_, true) ? std::nullopt : a.link->reserve(flow, size, now);
+  }
+  void commit() override { a.link->commit(); }
+
+  bool is_full_ = false;
+};
+
+TEST_F(FullLink, RequestsAndResponsesTakeTurns) {
+  const SimulatedNetwork::Packet read = forge(a,
+                                              {.opcode = Opcode::kReadRequest,
+                                               .destination_qp = a.qp.number(),
+                                               .remote = {Host::kBase, a.region->key(), 100'000}},
+                                              0);
+  net::Datagram datagram{.flow = read.flow, .payload = read.payload};
+  a.engine.receive(datagram, network.now());
+  send_rounds(4);
+  EXPECT_THAT(opcodes_of(a),
+              testing::ElementsAre(Opcode::kWriteFirst, Opcode::kReadResponseFirst,
+                                   Opcode::kWriteMiddle, Opcode::kReadResponseMiddle));
+}
+
+TEST_F(FullLink, TheCmGetsItsTurn) {
+  CmUser client(a);
+  client.connect(a, b.address);
+  const std::vector<Seen> sent = send_rounds(4);
+  EXPECT_EQ(std::ranges::count(sent, roce::cm::kManagementQp, &Seen::destination_qp), 1);
+  EXPECT_EQ(sent.back().opcode, Opcode::kWriteMiddle);
+}
+
 }  // namespace
 }  // namespace softrnic::test
