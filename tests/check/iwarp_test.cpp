@@ -72,6 +72,14 @@ TEST_F(IwarpRules, AFlippedBitInAnyFpduIsAWrongCrcAndNothingElse) {
   }
 }
 
+// Only Clang's UBSan can fail this: the queue of requests is cleared before it has any memory.
+TEST_F(IwarpRules, AWrongCrcBeforeAnyReadRequest) {
+  ulpdus.resize(1);
+  Tape damaged = tape();
+  damaged[ulpdus[0].frame][kPayload + 2] ^= 1;
+  EXPECT_THAT(Outcome(damaged).violations(), OnlyViolation(Topic::kMpaCrc, ulpdus[0].frame));
+}
+
 TEST(IwarpMarkers, OneThatPointsElsewhere) {
   IwarpScript script({.crc = false, .markers = true});
   Tape tape = script.tape();

@@ -189,6 +189,30 @@ TEST_F(SharedPort, AMemberCannotSpeakForAnotherOrForAnotherHost) {
   }
 }
 
+TEST(Switchboard, RefusesAWillBetweenTwoVersionsOfIp) {
+  Switchboard switchboard({.udp_port = roce::kUdpPort}, {});
+  Switchboard::Member member;
+  Request will{.verb = Verb::kLeaveWill, .from = kShared, .to = test::ip("2001:db8::2")};
+  will.will = roce::cm::build_message({.kind = roce::cm::Kind::kDreq});
+  EXPECT_EQ(switchboard.serve(member, will).error, EINVAL);
+  std::swap(will.from, will.to);
+  EXPECT_EQ(switchboard.serve(member, will).error, EINVAL);
+  switchboard.on_death(member);
+  EXPECT_EQ(switchboard.next_deadline(), kNever);
+}
+
+TEST_F(SharedPort, AnyByteButZeroSetsAFlagInARequest) {
+  const auto claim = [](Attached& member, uint16_t space, uint8_t reuse) {
+    Request request{Verb::kClaim, true, member.own(space), space, {{kShared, 7000}}};
+    std::memcpy(&request.binding.reuse, &reuse, sizeof reuse);
+    return member.ask(request).error;
+  };
+  for (const uint16_t space : {kTcpSpace, uint16_t{0x106}}) {
+    EXPECT_EQ(claim(a, space, 2), 0);
+    EXPECT_EQ(claim(b, space, 4), 0);
+  }
+}
+
 TEST_F(SharedPort, AGroupReachesItsMembersUntilEachLeaves) {
   const net::IpAddress group = test::ip("239.1.2.3");
   const auto send = [&] {

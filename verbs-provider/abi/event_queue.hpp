@@ -49,7 +49,10 @@ class EventQueue {
         events_.pop_front();
         delivered = true;
       });
-      if (error != 0) return -1;
+      if (error == 0) continue;
+      // The event is still in the queue, so the descriptor must go on counting it.
+      if (!nic.inherited()) eventfd_write(counter_.get(), 1);
+      return -1;
     }
     return 0;
   }

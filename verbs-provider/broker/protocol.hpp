@@ -28,9 +28,14 @@ inline constexpr uint16_t kTcpSpace = 6;
 
 inline uint8_t slot_of(uint32_t id) { return uint8_t(id >> roce::cm::kPrefixShift); }
 
+/// Another process may have put any byte in a flag, and only 0 and 1 are values of a `bool`.
 struct Request {
+  net::Binding checked_binding() const {
+    return {binding.name, bytes_of(binding.reuse)[0] != 0, bytes_of(binding.v6_only)[0] != 0};
+  }
+
   Verb verb{};
-  bool wants_answer = false;
+  uint8_t wants_answer = 0;
   uint32_t id = 0;
 
   uint16_t space = 0;

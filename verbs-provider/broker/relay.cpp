@@ -113,7 +113,7 @@ Answer Relay::execute(Member& member, const Request& request) {
       refuse(EADDRNOTAVAIL, "a process binds at most {} ports of a shared port", kMostPorts);
     }
     if (request.space == kTcpSpace) {
-      const uint16_t port = tcp_.claim(id, request.binding);
+      const uint16_t port = tcp_.claim(id, request.checked_binding());
       member.tcp_claims.insert(id);
       return {.port = port};
     }
@@ -125,7 +125,7 @@ Answer Relay::execute(Member& member, const Request& request) {
     return {};
   } else if (request.verb == Verb::kLeaveWill) {
     roce::cm::Message will;
-    if (!host_.is_own(request.from) || request.from.is_v4() != request.to.is_v4() ||
+    if (!host_.is_own(request.from) ||
         roce::cm::parse_message({roce::cm::management_headers({}), request.will}, will) ||
         !speaks_for(member.cm.slot, will) || member.cm.wills.size() >= kMostWills) {
       refuse(EPERM, "the will is not one that the port would send");

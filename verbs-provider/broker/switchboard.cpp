@@ -36,7 +36,7 @@ void Switchboard::execute(Member& member, const Request& request, Answer& answer
       if (member.slot == 0) slots_.insert(member.slot = slot_of(request.id));
       return;
     case Verb::kClaim:
-      answer.port = ports_.claim(request.id, request.space, request.binding);
+      answer.port = ports_.claim(request.id, request.space, request.checked_binding());
       member.claims.insert(request.id);
       return;
     case Verb::kListen:
@@ -46,6 +46,10 @@ void Switchboard::execute(Member& member, const Request& request, Answer& answer
       return;
     case Verb::kLeaveWill: {
       revoke(member, request.id);
+      // A packet's headers are sized by its source, and would not hold another family's address.
+      if (request.from.is_v4() != request.to.is_v4()) {
+        refuse(EINVAL, "the will's addresses are of different IP versions");
+      }
       cm::Letter will{request.from, request.to, request.interface};
       if (cm::parse_message({cm::management_headers({}), request.will}, will.message)) return;
       by_peer_.emplace(Peer{will.to, will.message.remote_id}, member.slot);

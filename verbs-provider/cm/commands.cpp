@@ -21,9 +21,14 @@ Command read_command(Bytes body) {
   return command;
 }
 
+/// A command that changes something asks first, so that a failure leaves no trace.
+void expect_room(uint64_t address) {
+  if (address == 0) refuse(EFAULT, "the command has no room for its response");
+}
+
 template <typename Response>
 void respond(uint64_t address, size_t room, const Response& response) {
-  if (address == 0) refuse(EFAULT, "the command has no room for its response");
+  expect_room(address);
   std::memcpy(reinterpret_cast<void*>(address), &response, std::min(room, sizeof response));
 }
 
@@ -56,6 +61,7 @@ class Call {
   }
 
   void create_id(const rdma_ucm_create_id& command) {
+    expect_room(command.response);
     const bool datagram = command.ps == RDMA_PS_UDP || command.ps == RDMA_PS_IPOIB;
     if (!datagram && command.ps != RDMA_PS_TCP && command.ps != RDMA_PS_IB) {
       refuse(EINVAL, "{:#x} is not a port space", command.ps);
@@ -77,6 +83,7 @@ class Call {
   }
 
   void migrate_id(const rdma_ucm_migrate_id& command) {
+    expect_room(command.response);
     Id& id = service_.find_id(command.id);
     service_.move_id(id, channel_);
     respond(command.response, header_.out, rdma_ucm_migrate_resp{id.events_reported});
@@ -257,6 +264,7 @@ class Call {
   // Multicast. The library attaches the QP, which is what makes the host a member.
 
   void join_multicast(const rdma_ucm_join_ip_mcast& command) {
+    expect_room(command.response);
     Id& id = service_.find_id(command.id);
     const auto add = [&](const Membership& membership) {
       const uint32_t handle = service_.memberships.add(membership);
@@ -288,6 +296,7 @@ class Call {
   }
 
   void leave_multicast(const rdma_ucm_destroy_id& command) {
+    expect_room(command.response);
     const Membership left = service_.memberships.remove(command.id);
     if (left.kernel_handle) service_.kernel()->leave(*left.kernel_handle);
     respond(command.response, header_.out, rdma_ucm_destroy_id_resp{left.events_reported});
@@ -365,8 +374,7 @@ int get_event(int descriptor, size_t room, const rdma_ucm_get_event& command) {
   if (error != 0) return -1;
   return channel->wait(kVerb, Service::existing()->nic(), [&](const Event& event) {
     respond(command.response, room, event.response);
-    event.owner->on_delivered();
-    Service::existing()->memberships.on_delivered(event.response);
+    Service::existing()->on_delivered(event);
     channel->on_reader_served();
   });
 }

@@ -112,6 +112,7 @@ void Id::on_request(std::unique_ptr<rdma::Connector> request, const rdma::Route&
 Id& Id::add_child() {
   Id& child = owner_.create_id(channel, service);
   child.state = State::kConnected;
+  child.is_unannounced = true;
   return child;
 }
 

@@ -51,6 +51,8 @@ class Id final : public rdma::ConnectorUser {
   /// What the library knows it by.
   uint64_t uid = 0;
   uint32_t events_reported = 0;
+  /// Its request waits in the channel. Until the program takes that, it is the listener's.
+  bool is_unannounced = false;
 
   State state = State::kIdle;
   rdma::Route route;

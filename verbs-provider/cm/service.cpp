@@ -63,7 +63,7 @@ void Service::close_channel(int descriptor) {
     for (auto next = by_channel_.lower_bound({channel, 0});
          next != by_channel_.end() && next->first == channel;) {
       const auto key = *next;
-      Id& id = find_id(key.second);
+      Id& id = *ids_[key.second];
       if (!listeners_only || id.state == Id::State::kListening) destroy_id(id);
       next = by_channel_.upper_bound(key);
     }
@@ -98,8 +98,16 @@ Id& Service::create_id(const std::shared_ptr<Channel>& channel, rdma::Service se
 }
 
 Id& Service::find_id(uint32_t handle) const {
-  if (handle >= ids_.size() || !ids_[handle]) refuse(ENOENT, "there is no such ID");
+  if (handle >= ids_.size() || !ids_[handle] || ids_[handle]->is_unannounced) {
+    refuse(ENOENT, "there is no such ID");
+  }
   return *ids_[handle];
+}
+
+void Service::on_delivered(const Event& event) {
+  event.owner->on_delivered();
+  memberships.on_delivered(event.response);
+  if (is_request(event.response)) ids_[event.response.id]->is_unannounced = false;
 }
 
 void Service::move_id(Id& id, const std::shared_ptr<Channel>& channel) {
@@ -113,14 +121,14 @@ void Service::move_id(Id& id, const std::shared_ptr<Channel>& channel) {
   rehome(id);
   for (const Event& event : events) {
     id.push(event.response);
-    if (is_request(event.response)) rehome(find_id(event.response.id));
+    if (is_request(event.response)) rehome(*ids_[event.response.id]);
   }
 }
 
 void Service::destroy_id(Id& id) {
   std::vector<Id*> doomed{&id};
   for (const Event& event : id.withdraw_events()) {
-    if (is_request(event.response)) doomed.push_back(&find_id(event.response.id));
+    if (is_request(event.response)) doomed.push_back(ids_[event.response.id].get());
   }
   for (Id* const each : doomed) {
     if (each->kernel_id) kernel_->detach(*each);

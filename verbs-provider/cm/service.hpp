@@ -32,7 +32,10 @@ class Service {
 
   bool is_full() const;
   Id& create_id(const std::shared_ptr<Channel>& channel, rdma::Service service);
+  /// Throws unless the program has been given the handle.
   Id& find_id(uint32_t handle) const;
+  /// The program has taken the event.
+  void on_delivered(const Event& event);
   /// Its events go with it.
   void move_id(Id& id, const std::shared_ptr<Channel>& channel);
   void destroy_id(Id& id);

@@ -51,7 +51,8 @@ void Messages::lose_track() {
 
 void Messages::lose_requests() {
   requests_known_ = false;
-  requests_.clear();
+  // Boost's deque adds to a null pointer when it is cleared before it has ever held anything.
+  if (!requests_.empty()) requests_.clear();
   account();
 }
 

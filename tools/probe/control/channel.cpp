@@ -1,5 +1,6 @@
 #include "tools/probe/control/channel.hpp"
 
+#include <bit>
 #include <boost/asio/connect.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -9,6 +10,32 @@
 #include "stack/base/error.hpp"
 #include "stack/base/text.hpp"
 #include "stack/link/sockets/socket_address.hpp"
+
+// A C enum has only the bits that its enumerators need. A greater number reads as all of them set,
+// which is a value that neither end acts on.
+template <auto Last>
+static decltype(Last) read_enum(const nlohmann::json& json) {
+  return decltype(Last)(std::min(json.get<uint64_t>(), std::bit_ceil(uint64_t{Last} + 1) - 1));
+}
+
+static void from_json(const nlohmann::json& json, ibv_qp_type& value) {
+  value = read_enum<IBV_QPT_DRIVER>(json);
+}
+static void from_json(const nlohmann::json& json, ibv_wr_opcode& value) {
+  value = read_enum<IBV_WR_ATOMIC_WRITE>(json);
+}
+static void from_json(const nlohmann::json& json, ibv_wc_status& value) {
+  value = read_enum<IBV_WC_TM_RNDV_INCOMPLETE>(json);
+}
+static void from_json(const nlohmann::json& json, ibv_wc_opcode& value) {
+  value = read_enum<IBV_WC_DRIVER3>(json);
+}
+static void from_json(const nlohmann::json& json, ibv_event_type& value) {
+  value = read_enum<IBV_EVENT_WQ_FATAL>(json);
+}
+static void from_json(const nlohmann::json& json, rdma_cm_event_type& value) {
+  value = read_enum<RDMA_CM_EVENT_TIMEWAIT_EXIT>(json);
+}
 
 namespace softrnic::probe {
 
@@ -55,6 +82,18 @@ tcp::resolver::results_type resolve(asio::io_context& context, const std::string
                                               tcp::resolver::numeric_service, error);
   if (error) refuse(ENOENT, "cannot find the host {}: {}", host, error.message());
   return found;
+}
+
+/// No field has one, and the library would cast it to an integer whether or not it fits.
+bool has_a_float(const nlohmann::json& message) {
+  for (std::vector left{&message}; !left.empty();) {
+    const nlohmann::json& value = *left.back();
+    left.pop_back();
+    if (value.is_number_float()) return true;
+    if (!value.is_structured()) continue;
+    for (const nlohmann::json& member : value) left.push_back(&member);
+  }
+  return false;
 }
 
 net::SocketName name_of(const tcp::endpoint& endpoint) {
@@ -123,7 +162,9 @@ struct Channel::Socket {
     if (text_size > kMostText || data_size > kBufferSize) throw ChannelLost(kStranger);
     if (in.remaining() < text_size + data_size) return std::nullopt;
     const Bytes text = in.take(text_size);
-    auto message = nlohmann::json::parse(text.begin(), text.end()).get<Message>();
+    const auto json = nlohmann::json::parse(text.begin(), text.end());
+    if (has_a_float(json)) throw ChannelLost(kStranger);
+    auto message = json.get<Message>();
     const Bytes data = in.take(data_size);
     message.data.assign(data.begin(), data.end());
     inbound.erase(inbound.begin(), inbound.end() - ptrdiff_t(in.remaining()));
