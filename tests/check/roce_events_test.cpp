@@ -210,6 +210,26 @@ TEST_F(RoceEvents, TheRestOfAReadIsAskedForAtOnce) {
   EXPECT_EQ(clean().count(Topic::kRetransmission), 1);
 }
 
+TEST_F(RoceEvents, TheRestOfAReadIsAskedForBehindACopy) {
+  connect_by_cm();
+  perform(IBV_WR_RDMA_READ, 2000);
+  const size_t last = script.find(Opcode::kReadResponseLast);
+  Step copy = script[script.find(Opcode::kReadRequest)];
+  copy.time = script[last].time;
+  Step rest = copy;
+  rest.psn = script[last].psn;
+  rest.remote = {rest.remote.address + 1024, rest.remote.rkey, 2000 - 1024};
+  script[last].opcode = Opcode::kReadResponseOnly;
+  script.steps.insert(script.steps.begin() + ptrdiff_t(last - 1), rest);
+  // The other QP's packet keeps the copy from being taken for a mirror's.
+  const Step other{{.opcode = Opcode::kCnp, .destination_qp = a.qp.number()},
+                   script[last + 1].flow,
+                   copy.time,
+                   std::vector<uint8_t>(16)};
+  script.steps.insert(script.steps.begin() + ptrdiff_t(last - 2), {other, copy});
+  EXPECT_EQ(clean().count(Topic::kRetransmission), 1);
+}
+
 TEST_F(RoceEvents, RnrNaksAreLostAfterTheCapturePoint) {
   connect_by_cm();
   // The first loss brings a time-out. After the next NAK, the requester probes by the round trip.

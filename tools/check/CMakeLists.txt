@@ -49,5 +49,8 @@ add_unit(check roce
   roce/requests.cpp
   roce/responses.cpp
   roce/tracker.cpp)
+# GCC 12 folds the functions of a deque's iterator and const_iterator into one, and then takes their
+# types to mean that it cannot have changed a const_iterator. So `back()` read beyond the end.
+target_compile_options(check PRIVATE -fno-strict-aliasing)
 target_include_directories(check PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(check PUBLIC rocev2 ddp PRIVATE PkgConfig::pcap nlohmann_json::nlohmann_json)

@@ -273,7 +273,9 @@ Novelty Exchange::on_old_request(const RocePacket& packet, int64_t position) {
   if (original != nullptr) check_repeat(packet, *original);
 
   const bool in_run = latest_novelty_ >= Novelty::kResent && position > latest_position_;
-  const Novelty novelty = in_run && !(fills_hole && latest_novelty_ == Novelty::kCopy)
+  // The first sighting of a packet is no copy, though copies come before it.
+  const bool is_unseen = fills_hole || (original != nullptr && position != original->position);
+  const Novelty novelty = in_run && !(is_unseen && latest_novelty_ == Novelty::kCopy)
                               ? latest_novelty_
                               : classify_rewind(packet, position, original);
   if (novelty == Novelty::kResent) {
