@@ -38,7 +38,7 @@ add_dependencies(fuzz_targets shim softrnic-broker)
 # There, libibverbs.so.1 is the shim.
 set(CMAKE_BUILD_RPATH ${SOFTRNIC_LIBRARY_OUTPUT})
 
-add_executable(fuzz_tests seeds_test.cpp)
+add_executable(fuzz_tests findings_test.cpp seeds_test.cpp)
 target_link_libraries(fuzz_tests PRIVATE fuzz_targets GTest::gtest_main)
 
 add_library(fuzz_entry OBJECT libfuzzer.cpp)

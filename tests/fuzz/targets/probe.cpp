@@ -1,7 +1,8 @@
-// The serving end of `softrnic probe`: its control channel and its session, on a live RNIC.
+// The control channel of `softrnic probe`, and its serving end's session on a live RNIC.
 //
 // A step is a message: its JSON, a zero byte and its data. One that begins with a zero is sent as
-// it is. A key, an address or a port of 1 stands for the last that the session gave.
+// it is. A key, an address or a port of 1 stands for the last that the session gave. If the
+// set-up's flag is set, the messages are answers, and go to the probing end.
 
 #include <sys/socket.h>
 
@@ -44,6 +45,11 @@ Buffer message_of(const Buffer& step) {
   return message;
 }
 
+void send_message(const probe::Channel& from, const Buffer& step) {
+  const Buffer message = message_of(step);
+  checked(send(from.descriptor(), message.data(), message.size(), 0), "send");
+}
+
 void refer_back(probe::Request& request, const probe::Answer& known) {
   const auto replace = []<typename Field>(Field& field, uint64_t value) {
     if (field == 1) field = Field(value);
@@ -63,8 +69,7 @@ size_t serve_script(const Script& script) {
   size_t served = 0;
   try {
     for (const Buffer& step : script.story()) {
-      const Buffer message = message_of(step);
-      checked(send(channel.client.descriptor(), message.data(), message.size(), 0), "send");
+      send_message(channel.client, step);
       while (auto request = channel.server.take_request(kAtOnce)) {
         refer_back(*request, known);
         const probe::Answer answer = session.serve(*request);
@@ -87,14 +92,33 @@ size_t serve_script(const Script& script) {
   return served;
 }
 
-/// As the real client writes it.
-Buffer step_of(ControlChannel& channel, const probe::Request& request) {
-  const int socket = channel.server.descriptor();
-  channel.client.ask(request);
+/// Returns the number of answers that were taken.
+size_t answer_script(const Script& script) {
+  ControlChannel channel;
+  size_t taken = 0;
+  try {
+    for (const Buffer& step : script.story()) {
+      send_message(channel.server, step);
+      while (channel.client.take_answer(kAtOnce)) ++taken;
+    }
+  } catch (const probe::ChannelLost&) {
+    return 0;
+  }
+  return taken;
+}
+
+size_t play_messages(const Script& script) {
+  return script.setup().flag() ? answer_script(script) : serve_script(script);
+}
+
+/// The message that the other end has just written.
+Buffer step_at(const probe::Channel& end) {
+  const int socket = end.descriptor();
   std::array<uint8_t, 8> lengths{};
   checked(recv(socket, lengths.data(), lengths.size(), MSG_WAITALL), "receive");
-  const size_t text_size = Reader(lengths).u32();
-  Buffer step(text_size + request.data.size());
+  Reader in(lengths);
+  const size_t text_size = in.u32();
+  Buffer step(text_size + in.u32());
   checked(recv(socket, step.data(), step.size(), MSG_WAITALL), "receive");
   step.insert(step.begin() + ptrdiff_t(text_size), 0);
   return step;
@@ -106,8 +130,13 @@ std::vector<Script> probe_seeds() {
   std::vector<Script> seeds;
   const auto seed = [&](std::initializer_list<probe::Request> requests) {
     Script& script = seeds.emplace_back().add();
-    script.add(step_of(channel, {kHello})).add(step_of(channel, {kReset}));
-    for (const probe::Request& request : requests) script.add(step_of(channel, request));
+    const auto ask = [&](const probe::Request& request) {
+      channel.client.ask(request);
+      script.add(step_at(channel.server));
+    };
+    ask({kHello});
+    ask({kReset});
+    std::ranges::for_each(requests, ask);
   };
   seed({{.verb = kRegister, .length = 9, .other_domain = true},
         {.verb = kDeregister, .lkey = 1},
@@ -127,11 +156,16 @@ std::vector<Script> probe_seeds() {
           {verb},
           {kDisconnect}});
   }
+  channel.server.answer({.completions = {{}},
+                         .events = {IBV_EVENT_QP_FATAL},
+                         .cm_events = {{.private_data = {1}}},
+                         .data = {1}});
+  seeds.emplace_back().add(true).add(step_at(channel.client));
   return seeds;
 }
 
 }  // namespace
 
-const Target kProbe{"probe", probe_seeds, serve_script, "roce"};
+const Target kProbe{"probe", probe_seeds, play_messages, "roce"};
 
 }  // namespace softrnic::fuzz

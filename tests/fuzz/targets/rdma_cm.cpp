@@ -140,7 +140,7 @@ class Library {
   bool fill_in(MutableBytes body, const Fields& fields, const Buffer& response) const {
     bool guesses = false;
     patch<uint32_t>(body, fields.id, [&](uint32_t id) {
-      id = id < ids_.size() ? ids_[id] : id % 8;
+      id = id < ids_.size() ? ids_[id] : id % kGuessedIds;
       guesses = std::ranges::count(ids_, id) == 0;
       return id;
     });
@@ -184,10 +184,6 @@ sockaddr_in6 socket_name(const net::IpAddress& address) {
   return name;
 }
 
-Script& take_event(Script& script, int channel) {
-  return add_command(script, RDMA_USER_CM_CMD_GET_EVENT, kPointer, channel);
-}
-
 Script accepted(uint16_t space, bool v6) {
   Script script = requested(space, v6);
   take_event(script, 1);
@@ -228,6 +224,10 @@ std::vector<Script> seeds_with_datagrams() {
 size_t write_commands(const Script& script) { return Library().run(script); }
 
 }  // namespace
+
+Script& take_event(Script& script, int channel) {
+  return add_command(script, RDMA_USER_CM_CMD_GET_EVENT, kPointer, channel);
+}
 
 Script requested(uint16_t space, bool v6) {
   const sockaddr_in6 name = socket_name(host_address(0, v6));

@@ -20,8 +20,11 @@ Script& add_command(Script& script, int command, const Body& body, int channel =
 }
 
 inline constexpr uint64_t kPointer = 1;
+/// Any other ID is a guess at one of the first handles.
+inline constexpr uint32_t kGuessedIds = 8;
 inline constexpr uint16_t kFreshPort = 0x0101;
 
+Script& take_event(Script& script, int channel);
 /// ID 0 listens on channel 1, and ID 1 connects to it on channel 0. The request is not taken yet.
 Script requested(uint16_t space = RDMA_PS_TCP, bool v6 = false);
 
