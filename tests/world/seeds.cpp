@@ -1,6 +1,7 @@
 #include "tests/world/seeds.hpp"
 
 #include <malloc.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -11,31 +12,58 @@
 namespace softrnic::world {
 namespace {
 
-/// Written beforehand, since a signal handler cannot format.
-std::array<char, 48> last_words;
-size_t last_words_size = 0;
+/// Of processor time. A seed that takes longer is in a loop that the virtual clock cannot end.
+constexpr itimerval kMostTime{.it_value = {.tv_sec = 20}};
 
-void name_the_seed(int signal) {
-  std::ignore = write(STDOUT_FILENO, last_words.data(), last_words_size);
+/// What a signal handler needs of the seed that is running, since it cannot format.
+struct Running {
+  Running(uint64_t seed, const std::string& directory)
+      : name(fmt::format("seed {}: ", seed)),
+        path(fmt::format("{}/seed-{}.pcap", directory, seed)) {
+    current = this;
+  }
+  ~Running() { current = nullptr; }
+
+  static inline const Running* current = nullptr;
+  std::string name;
+  std::string path;
+  Tape tape;
+};
+
+void say(std::initializer_list<std::string_view> parts) {
+  for (const std::string_view part : parts) {
+    std::ignore = write(STDOUT_FILENO, part.data(), part.size());
+  }
+}
+
+void report(const Running& seed, std::string_view failure, std::string_view when) {
+  const bool saved = seed.tape.save(seed.path.c_str());
+  say({seed.name, failure, " (", when, saved ? "; see " : "; cannot write ", seed.path, ")\n"});
+}
+
+void on_fatal_signal(int signal) {
   std::signal(signal, SIG_DFL);
+  if (Running::current != nullptr) {
+    report(*Running::current, signal == SIGVTALRM ? "it spins" : "it crashes", "by a signal");
+  }
   std::raise(signal);
 }
 
 bool run_seed(uint64_t seed, const Campaign& campaign, Tally& tally) {
-  last_words_size =
-      fmt::format_to_n(last_words.data(), last_words.size(), "seed {}: it crashes\n", seed).size;
-  const std::string path = fmt::format("{}/seed-{}.pcap", campaign.directory, seed);
-  World world(seed);
+  Running running(seed, campaign.directory);
+  setitimer(ITIMER_VIRTUAL, &kMostTime, nullptr);
+  World world(seed, running.tape);
   try {
     world.run(tally);
   } catch (const Error& error) {
-    world.tape().save(path);
-    fmt::print("seed {}: {} (after {:.6f} s and {} frames; see {})\n", seed, error.what(),
-               std::chrono::duration<double>(world.age()).count(), world.tape().frames(), path);
-    std::fflush(stdout);
+    const double age = std::chrono::duration<double>(world.age()).count();
+    report(running, error.what(),
+           fmt::format("after {:.6f} s and {} frames", age, running.tape.frames()));
     return false;
   }
-  if (campaign.keeps_all) world.tape().save(path);
+  if (campaign.keeps_all && !running.tape.save(running.path.c_str())) {
+    refuse(EIO, "cannot write {}", running.path);
+  }
   return true;
 }
 
@@ -43,7 +71,9 @@ bool run_seed(uint64_t seed, const Campaign& campaign, Tally& tally) {
 
 bool run_seeds(const Campaign& campaign) {
   set_log_level(campaign.verbose ? LogLevel::kDebug : LogLevel::kOff);
-  for (const int signal : {SIGSEGV, SIGABRT, SIGBUS, SIGFPE}) std::signal(signal, name_the_seed);
+  for (const int signal : {SIGSEGV, SIGABRT, SIGBUS, SIGFPE, SIGVTALRM}) {
+    std::signal(signal, on_fatal_signal);
+  }
   // Otherwise each seed gives its memory back to the kernel, and the next one faults it in again.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 256 << 20);

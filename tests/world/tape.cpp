@@ -1,9 +1,10 @@
 #include "tests/world/tape.hpp"
 
+#include <fcntl.h>
 #include <pcap/pcap.h>
 #include <sys/mman.h>
-
-#include <filesystem>
+#include <sys/sendfile.h>
+#include <unistd.h>
 
 #include "tests/world/agenda.hpp"
 #include "tests/world/require.hpp"
@@ -29,7 +30,8 @@ void Tape::record(Bytes frame, Time now) {
 }
 
 void Tape::judge() const {
-  check::Source source(flushed_path());
+  pcap_dump_flush(dumper_.get());
+  check::Source source(fmt::format("/proc/self/fd/{}", descriptor_));
   const check::Report report = check_capture(source, {});
   for (const check::Finding& finding : report.ledger->findings) {
     require(level_of(finding.topic) != check::Level::kViolation, "frame {} breaks the rule {}: {}",
@@ -37,15 +39,14 @@ void Tape::judge() const {
   }
 }
 
-void Tape::save(const std::string& path) const {
-  namespace files = std::filesystem;
-  files::copy_file(flushed_path(), path, files::copy_options::overwrite_existing);
-  files::permissions(path, files::perms::owner_read | files::perms::owner_write);
-}
-
-std::string Tape::flushed_path() const {
+bool Tape::save(const char* path) const {
   pcap_dump_flush(dumper_.get());
-  return fmt::format("/proc/self/fd/{}", descriptor_);
+  const int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+  if (file < 0) return false;
+  const off_t size = lseek(descriptor_, 0, SEEK_CUR);
+  off_t offset = 0;
+  const bool whole = sendfile(file, descriptor_, &offset, size_t(size)) == size;
+  return close(file) == 0 && whole;
 }
 
 }  // namespace softrnic::world

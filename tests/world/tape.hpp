@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "stack/base/bytes.hpp"
 #include "stack/base/time.hpp"
@@ -20,11 +19,10 @@ class Tape {
 
   /// Throws at the first violation that `softrnic check` finds.
   void judge() const;
-  void save(const std::string& path) const;
+  /// Returns whether it could. It allocates nothing, so it works after a crash too.
+  bool save(const char* path) const;
 
  private:
-  std::string flushed_path() const;
-
   int descriptor_;
   std::unique_ptr<pcap_dumper, void (*)(pcap_dumper*)> dumper_;
   uint64_t frames_ = 0;

@@ -15,8 +15,11 @@ constexpr Duration kTimeWait = 2 * Weather::kMostLateness;
 }  // namespace
 
 // A few connections stay within one host.
-World::World(uint64_t seed)
-    : dice_(seed), site_(Site::draw(dice_, seed % 2 == 0)), size_(dice_.pick({2U, 2U, 3U})) {
+World::World(uint64_t seed, Tape& tape)
+    : dice_(seed),
+      site_(Site::draw(dice_, seed % 2 == 0)),
+      size_(dice_.pick({2U, 2U, 3U})),
+      tape_(tape) {
   while (hosts_.size() < size_) hosts_.push_back(Host::draw(dice_, site_, wire_, hosts_.size()));
   for (uint32_t count = dice_.pick({1U, 1U, 2U, 4U}); count > 0; --count) {
     const size_t from = dice_.below(size_);

@@ -18,12 +18,11 @@ struct Tally {
 class World {
  public:
   /// Even seeds are RoCE, and odd ones iWARP.
-  explicit World(uint64_t seed);
+  World(uint64_t seed, Tape& tape);
 
   /// Runs until nothing waits for anything, and throws at the first thing that is wrong.
   void run(Tally& tally);
 
-  const Tape& tape() const { return tape_; }
   Duration age() const { return agenda_.now() - Agenda::kStart; }
 
  private:
@@ -45,7 +44,7 @@ class World {
   Site site_;
   size_t size_;
   Agenda agenda_;
-  Tape tape_;
+  Tape& tape_;
   Weather weather_{dice_, size_};
   Wire wire_{dice_, agenda_, weather_, tape_, size_};
   std::vector<std::unique_ptr<Host>> hosts_;
