@@ -128,9 +128,8 @@ Check Responder::on_send(const Segment& segment) {
   rdma::Arrival arrival{.length = received_, .solicited = segment.info().solicited};
   if (segment.info().invalidates) {
     const AccessFault fault = qp_.remote_invalidate(segment.stag);
-    if (fault != AccessFault::kNone) {
-      return Fault{fault == AccessFault::kUnknownKey ? Cause::kRemoteInvalidStag
-                                                     : Cause::kRemoteCannotInvalidate,
+    if (fault != AccessFault::kNone) {  // RFC 5040 section 5.3 has one code, whatever the reason.
+      return Fault{Cause::kRemoteCannotInvalidate,
                    fmt::format("STag {:#x}: {}", segment.stag, describe(fault))};
     }
     arrival.invalidated = segment.stag;
