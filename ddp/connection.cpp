@@ -119,9 +119,13 @@ void Connection::accept(const rdma::ConnectionParameters& parameters) {
   if (state_ != State::kAwaitingAccept) refuse(EINVAL, "the ID has no request to accept");
   endpoint_ = &engine_.unconnected_endpoint(parameters.qp_number);
   endpoint_->connection = this;
-  const mpa::Depths depths = mpa::settle_depths(depths_of(parameters), request_);
+  mpa::Depths depths = mpa::settle_depths(depths_of(parameters), request_);
   const mpa::StartupFrame reply =
       mpa::make_reply(engine_.options().mpa, request_, depths, parameters.private_data);
+  // The Reply raises an IRD of 0 for an RTR Read, and the initiator may go on using it.
+  if (reply.enhancement && reply.enhancement->ird != mpa::kUnnegotiated) {
+    depths.ird = reply.enhancement->ird;
+  }
   startup_frame_ = mpa::build_startup(reply);
   const mpa::Agreement agreement(request_, reply);
   start_rdmap(mpa::Role::kResponder, agreement, depths);

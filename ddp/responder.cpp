@@ -27,6 +27,11 @@ std::optional<size_t> fixed_size(Opcode opcode) {
   }
 }
 
+bool is_empty_read(const Segment& segment) {
+  return segment.opcode == Opcode::kReadRequest &&
+         ReadRequest::read(Reader(segment.payload)).length == 0;
+}
+
 /// DDP checks the buffer of a Write, and has no code for a missing right. RDMAP checks the rest.
 Fault denial(Layer layer, uint32_t stag, uint64_t offset, uint64_t length, AccessFault fault) {
   using enum Cause;
@@ -79,10 +84,11 @@ Check Responder::on_request(const Segment& segment) {
   if (segment.opcode == Opcode::kWrite) return on_write(segment);
   if (segment.info().queue == kRequestQueue) {
     written_ = 0;
-    if (replies_.full()) {
+    const unsigned ird = qp_.attributes().max_dest_rd_atomic;
+    // RFC 5040 section 6.1. With an IRD of 0, the one place in the queue is for an RTR.
+    if (replies_.full() || (ird == 0 && !is_empty_read(segment))) {
       return Fault{Cause::kNoBuffer,
-                   fmt::format("more READs and atomics at once than the IRD of {}",
-                               qp_.attributes().max_dest_rd_atomic)};
+                   fmt::format("more READs and atomics at once than the IRD of {}", ird)};
     }
     return segment.opcode == Opcode::kReadRequest ? on_read(segment) : on_atomic(segment);
   }

@@ -123,6 +123,17 @@ TEST_F(IwarpConnection, GivesAChelsioInitiatorWhatItInsistsOn) {
   EXPECT_EQ(ddp::Header(peer.messages().at(0)), (ddp::Header{kReadResponse, true, 77, 5}));
 }
 
+TEST(IwarpRtr, AnIrdThatIsRaisedForAReadStaysRaised) {
+  IwarpPair pair({.mpa = {.rtr = mpa::kReadRtr}});
+  pair.client.connect(pair.a, pair.b.address, IwarpPair::depths());
+  pair.settle();
+  pair.accept(IwarpPair::depths(0));
+  EXPECT_EQ(pair.b.qp.attributes().max_dest_rd_atomic, 1);
+  pair.a.post(pair.a.work_on(pair.b, IBV_WR_RDMA_READ, 8));
+  pair.settle();
+  EXPECT_THAT(pair.a.completions(), ElementsAre(Succeeded()));
+}
+
 TEST(IwarpRtr, NeverHasStagZero) {
   for (const mpa::Rtr kind : {mpa::kWriteRtr, mpa::kReadRtr}) {
     IwarpPair pair;

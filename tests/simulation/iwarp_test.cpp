@@ -294,6 +294,22 @@ TEST_F(Iwarp, OneReadMoreThanTheIrdFindsNoBuffer) {
   EXPECT_EQ(ddp::parse_terminate(peer.messages().back().payload).value().cause, Cause::kNoBuffer);
 }
 
+TEST_F(Iwarp, AnIrdOfZeroAdmitsOnlyAnEmptyRead) {
+  RawPeer& peer = dial();
+  peer.send(mpa::build_startup({.crc = true}));
+  settle();
+  accept(depths(0));
+  peer.send({.opcode = kReadRequest, .msn = 1}, payload_of(ddp::ReadRequest{}));
+  settle();
+  peer.send({.opcode = kReadRequest, .msn = 2},
+            payload_of(ddp::ReadRequest{1, 0, 8, b.region->key(), Node::kBase}));
+  settle();
+  const std::vector<Message> sent = peer.messages();
+  ASSERT_THAT(sent, ElementsAre(Field(&Message::opcode, kReadResponse),
+                                Field(&Message::opcode, kTerminate)));
+  EXPECT_EQ(ddp::parse_terminate(sent[1].payload).value().cause, Cause::kNoBuffer);
+}
+
 TEST_F(Iwarp, ARegionThatGoesInMidReadIsReportedWhereItStopped) {
   pipes.capacity = 1;
   pipes.piece = 64;
