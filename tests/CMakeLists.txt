@@ -69,6 +69,11 @@ add_executable(stream verify/stream.cpp)
 target_link_libraries(stream PRIVATE verbs_support Threads::Threads)
 
 add_executable(loader verbs/loader.cpp)
+
+# What `tools/dev tsan` needs. The rest would take as long again to build.
+add_custom_target(threaded_programs)
+add_dependencies(threaded_programs verify verbs_tests cm_tests stress_tests soak stream loader)
+
 add_executable(loader_asan verbs/loader.cpp)
 target_compile_options(loader_asan PRIVATE -fsanitize=address)
 target_link_options(loader_asan PRIVATE -fsanitize=address)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -12,8 +13,15 @@ from harness.hosts import IS_ROOT, Host, Network, NoNamespaces, join
 from harness.programs import BUILD, on_loopback, on_memif, on_port, port_owner, softrnic_end
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-TEST_PROGRAMS = ["verify", "stream", "verbs_tests", "cm_tests", "stress_tests", "soak",
-                 "mpi_check", "loader", "loader_asan"]
+SANITIZER = os.environ.get("TEST_SANITIZER")
+TEST_PROGRAMS = ["verify", "stream", "verbs_tests", "cm_tests", "stress_tests", "soak", "loader"]
+if SANITIZER != "tsan":
+    TEST_PROGRAMS += ["mpi_check", "loader_asan"]
+
+
+def pytest_itemcollected(item):
+    if "verify" in item.fixturenames:
+        item.add_marker("threads")
 
 
 def open_directory(mode):
@@ -23,7 +31,32 @@ def open_directory(mode):
 
 
 @pytest.fixture(scope="session")
-def prefix():
+def reports():
+    """Where the sanitizers write. Other people's programs leak, so leaks are not looked for."""
+    for directory in open_directory(0o777):
+        for tool in ("ASAN", "UBSAN", "TSAN") if SANITIZER else ():
+            os.environ[f"{tool}_OPTIONS"] = (
+                f"log_path={directory}/report:detect_leaks=0:allocator_may_return_null=1:"
+                "print_stacktrace=1:die_after_fork=0")
+        yield directory
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_reports(request, reports):
+    """Also from a process whose status nobody reads, such as a broker or a server."""
+    marker = request.node.get_closest_marker("unsanitized")
+    if SANITIZER and marker:
+        pytest.skip(marker.args[0])
+    yield
+    texts = []
+    for report in reports.iterdir():
+        texts.append(report.read_text(errors="replace"))
+        report.unlink()
+    assert not any(texts), "\n".join(texts)
+
+
+@pytest.fixture(scope="session")
+def prefix(reports):
     """Also holds the test programs, since the build tree may be closed to other users."""
     for directory in open_directory(0o755):
         subprocess.run(["cmake", "--install", BUILD, "--prefix", directory], check=True,

@@ -186,11 +186,14 @@ TEST_F(RoceEvents, ARejectGivesItsReasonAndPrivateData) {
 }
 
 TEST_F(RoceEvents, AReqThatFoundNoListenerMayBeAcceptedLater) {
+  connect();
   record_message(a, Kind::kReq);
   record_message(b, Kind::kRej);
   script.edit_message(
       2, [](roce::cm::Message& reject) { reject.reason = roce::cm::Reason::kInvalidServiceId; });
-  connect_by_cm();
+  record_message(a, Kind::kReq);
+  record_message(b, Kind::kRep);
+  record_message(a, Kind::kRtu);
   perform_all();
   EXPECT_EQ(clean().connections(), 1);
   EXPECT_THAT(clean().diagnosis(), testing::Not(Contains(HasSubstr("rejected"))));

@@ -37,6 +37,7 @@ def test_gso_packets_have_the_ids_that_their_icrcs_cover(two_hosts, veth, af_pac
     assert stats["dpdk"]["bad_icrc"] == stats["sockets"]["send_failed"] == 0
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("link", ["loopback", "memif"])
 def test_the_c_interface(request, link, prefix):
     end, _ = request.getfixturevalue(link)

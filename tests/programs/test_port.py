@@ -60,6 +60,7 @@ def test_multicast_reaches_the_members_of_both_ports(shared):
             assert all("test complete" in end.finish() for end in (sender, near, far))
 
 
+@pytest.mark.threads
 def test_the_c_interface_of_rdma_cm(on, shared, prefix):
     (end,) = on(shared[0])
     argv = ["env", f"TEST_ADDRESS={end.dpdk_address}", str(prefix / "bin/cm_tests"),

@@ -19,6 +19,7 @@ def test_dlopen_system_and_exit(loopback, prefix, program, library):
     assert output_of(loopback[0], str(prefix / "bin" / program), library) == "wrote 2\n"
 
 
+@pytest.mark.unsanitized("valgrind and a sanitizer exclude each other")
 @pytest.mark.parametrize("tool", [
     "valgrind --quiet --error-exitcode=1 --fair-sched=yes",
     "gdb --batch --nx --return-child-result --eval-command=run --args",

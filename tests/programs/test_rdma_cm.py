@@ -79,6 +79,7 @@ def test_perftest(on, link, program):
     assert len(perftest_rows(run_pair(*on(link), [program, "-R", "-F", "-n", "200"]))) == 1
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("link", ["loopback", "memif"])
 def test_the_c_interface(on, link, prefix):
     end, _ = on(link)

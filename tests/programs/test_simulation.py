@@ -29,6 +29,7 @@ def test_a_seed_replays_exactly_on_its_own(tmp_path):
         assert alone == {name: together[name]}
 
 
+@pytest.mark.unsanitized("valgrind and a sanitizer exclude each other")
 def test_nothing_depends_on_unset_memory(tmp_path):
     simulate(tmp_path, 0, 40, under=["valgrind", "--quiet", "--error-exitcode=9"])
 

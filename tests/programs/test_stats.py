@@ -7,6 +7,8 @@ import pytest
 from harness.hosts import wait_for
 from harness.programs import cm_server, run_pair, started
 
+pytestmark = pytest.mark.threads
+
 
 @pytest.fixture
 def ask(two_hosts, softrnic):

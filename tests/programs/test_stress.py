@@ -35,6 +35,7 @@ def test_shortages_on_dpdk(on, prefix):
     pass_in_one_process(on("memif")[0], prefix, "*/Shortage.Refuses*")
 
 
+@pytest.mark.threads
 def test_a_short_soak(on, prefix, two_hosts):
     outcome = soak.Soak(on("veth"), prefix / "bin/soak", seed=1, pause=5).run(seconds=4)
     assert outcome.connections > 0 and outcome.bytes > 0

@@ -96,11 +96,10 @@ TEST(IwarpNudge, OnlyAResponderThatMayHaveMissedEverythingGetsEmptyWrites) {
 
 TEST(IwarpNudge, TheResponseToAnRtrReadMayComeAfterIt) {
   IwarpPair pair({.mpa = {.rtr = mpa::kReadRtr}});
-  std::unique_ptr<net::Stream> listener = pair.pipes.bind({{ip("192.0.2.3"), CmUser::kPort}});
-  listener->listen(1, [&](std::unique_ptr<net::Stream> accepted, Time /*now*/) {
-    pair.raw_peers.emplace_back(std::move(accepted));
-  });
-  pair.client.connect(pair.a, ip("192.0.2.3"), IwarpPair::depths());
+  pair.listener.connector.reset();
+  const auto socket = pair.pipes.bind({{pair.b.address, CmUser::kPort}});
+  socket->listen(1, [&](auto stream, Time) { pair.raw_peers.emplace_back(std::move(stream)); });
+  pair.client.connect(pair.a, pair.b.address, IwarpPair::depths());
   pair.settle();
   RawPeer& peer = pair.raw_peers.at(0);
   peer.send(build_startup(make_reply({}, peer.startup(mpa::Role::kInitiator).value(), {4, 4}, {})));

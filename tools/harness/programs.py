@@ -1,6 +1,7 @@
 """Starts a server and its client, and reads what perftest prints."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import tempfile
@@ -12,7 +13,7 @@ from typing import IO
 from harness.hosts import Host, wait_for
 
 SOURCE = Path(__file__).resolve().parents[2]
-BUILD = SOURCE / "build"
+BUILD = SOURCE / os.environ.get("TEST_BUILD", "build")
 PERFTESTS = [f"ib_{operation}_{kind}" for operation in ("send", "write", "read", "atomic")
              for kind in ("bw", "lat")]
 

@@ -53,6 +53,12 @@ Variables checked_environment() {
   const std::string shim = directory.find(' ') == std::string::npos
                                ? fmt::format("{}/{}", directory, provider::kShimFile)
                                : provider::kShimFile;
+  // A shim that was built with a sanitizer needs its runtime ahead of the C library.
+#if defined(__SANITIZE_ADDRESS__)
+  checked(setenv("LD_PRELOAD", with_first("LD_PRELOAD", "libasan.so.8").c_str(), 1), "preload");
+#elif defined(__SANITIZE_THREAD__)
+  checked(setenv("LD_PRELOAD", with_first("LD_PRELOAD", "libtsan.so.2").c_str(), 1), "preload");
+#endif
   // The preload wins over a program's RPATH, and the search path serves dlopen. AddressSanitizer
   // would refuse to come second, though only an allocator before it does harm.
   Variables variables{{"LD_PRELOAD", with_first("LD_PRELOAD", shim)},

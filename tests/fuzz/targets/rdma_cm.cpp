@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <utility>
 
 #include "stack/link/sockets/socket_address.hpp"
 #include "tests/fuzz/frames.hpp"
