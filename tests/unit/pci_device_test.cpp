@@ -3,6 +3,9 @@
 #include "stack/link/dpdk/pci_device.hpp"
 
 #include <gmock/gmock.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <fstream>
 
@@ -94,6 +97,16 @@ TEST_F(Sysfs, ADiskIsNeverOfferedForBinding) {
   write(nic / "class", "0x010802");
   point(nic / "driver", "nvme");
   EXPECT_THAT(problems(), ElementsAre(HasSubstr("not a network device")));
+}
+
+TEST(UserNamespace, GivesNoPrivilegesOnTheHost) {
+  const auto gains_privileges = [] {
+    const rlimit nothing{0, 0};
+    if (setrlimit(RLIMIT_MEMLOCK, &nothing) != 0 || unshare(CLONE_NEWUSER) != 0) return false;
+    const Privileges inside = Privileges::of_this_process();
+    return inside.administers || inside.lockable_bytes != 0;
+  };
+  EXPECT_EXIT(_exit(gains_privileges() ? 1 : 0), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

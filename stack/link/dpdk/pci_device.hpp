@@ -19,6 +19,8 @@ struct Privileges {
 };
 
 bool has_capability(unsigned capability);
+/// What a user namespace grants is good for its own network, but not for memory, devices or BPF.
+bool has_host_capability(unsigned capability);
 
 class PciDevice {
  public:

@@ -94,7 +94,7 @@ void check_af_xdp(const DpdkPortSpec& spec, uint32_t mtu) {
     refuse(EINVAL, "with busy_budget=0 the driver sleeps for a second at a time; leave it out");
   }
   if (!has_capability(CAP_NET_RAW) || !has_capability(CAP_NET_ADMIN) ||
-      !has_capability(CAP_SYS_ADMIN)) {
+      !has_host_capability(CAP_SYS_ADMIN)) {
     refuse(EPERM, "af_xdp needs root; let root own the port with `softrnic port`");
   }
 }
