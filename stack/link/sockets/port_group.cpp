@@ -57,6 +57,10 @@ Descriptor open_slot(uint16_t udp_port) {
   } else {
     set_option(socket, SOL_IP, IP_PKTINFO, 1);
   }
+  // GRO, which came in Linux 5.0, does not run the steering program. It asks whichever socket the
+  // flow hashes to whether to merge, so the free slots must want it too.
+  const int on = 1;
+  setsockopt(socket.get(), SOL_UDP, UDP_GRO, &on, sizeof on);
   take_all_groups(socket.get(), false);
   checked(bind(socket.get(), address.data(), SocketAddress::size()), "bind the RoCE UDP port");
   return std::move(socket);

@@ -63,9 +63,6 @@ UdpReceiver::UdpReceiver(Slot slot, Counters& counters)
     : slot_(std::move(slot)),
       counters_(counters),
       buffers_(std::make_unique_for_overwrite<Buffer[]>(kBatch)) {
-  // Without GRO, which came in Linux 5.0, the kernel hands over each datagram alone.
-  const int on = 1;
-  setsockopt(slot_.socket, SOL_UDP, UDP_GRO, &on, sizeof on);
   for (size_t index = 0; index < kBatch; ++index) prepare(index);
   // What is queued was meant for the slot's last owner. The bound is for a peer that never stops.
   for (int stale = 0; stale < 1 << 16 && recv(slot_.socket, nullptr, 0, MSG_DONTWAIT) >= 0;)
