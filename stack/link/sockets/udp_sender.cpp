@@ -123,11 +123,13 @@ void UdpSender::give_up(const Train& train, int error) {
   counters_.drop(Drop::kSendFailed, train.segments);
   if (error == EIO && train.segments > 1) {
     segmentation_ = false;
-    return log(LogLevel::kInfo, "the interface has no checksum offload, so GSO is now off");
+    return log(LogLevel::kInfo, "the route has IPsec or no checksum offload, so GSO is now off");
   }
+  // Older kernels say EINVAL when a train's segments are too long.
+  const bool too_long = error == EMSGSIZE || (error == EINVAL && train.segments > 1);
   log(LogLevel::kWarn, "cannot send from {} to {}: {}{}", train.flow.source.to_string(),
       train.flow.destination.to_string(), describe_errno(error),
-      error == EMSGSIZE ? "; the route's MTU needs a smaller path_mtu" : "");
+      too_long ? "; the route's MTU may need a smaller path_mtu" : "");
 }
 
 }  // namespace softrnic::link
