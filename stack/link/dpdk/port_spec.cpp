@@ -78,7 +78,11 @@ void check_interface(const DpdkPortSpec& spec, uint32_t mtu) {
 
 void check_af_packet(const DpdkPortSpec& spec, uint32_t mtu) {
   check_interface(spec, mtu);
-  number(spec, "framesz", frame_size(mtu) + kAfPacketOverhead, 1 << 15);
+  const uint32_t frame = number(spec, "framesz", frame_size(mtu) + kAfPacketOverhead, 1 << 15);
+  // The kernel starts each block with a new frame, and the driver expects no gaps.
+  if (const uint32_t block = number(spec, "blocksz", frame, INT32_MAX); block % frame != 0) {
+    refuse(EINVAL, "framesz {} does not divide blocksz {}; give a power of two", frame, block);
+  }
   number(spec, "framecnt", 1, 1 << 15);
   // Starting a port sets the interface's flags, even to what they are.
   if (!has_capability(CAP_NET_RAW) || !has_capability(CAP_NET_ADMIN)) {
@@ -182,7 +186,8 @@ void DpdkPortSpec::complete(uint32_t mtu, const net::IpAddress& own_address) {
       arguments["socket"] = fs::absolute(*file);
     }
   } else if (kind == Kind::kAfPacket) {
-    const uint32_t frame = std::bit_ceil(frame_size(mtu) + kAfPacketOverhead);
+    const uint32_t frame = parse_number(argument(*this, "framesz"), 1U, UINT32_MAX)
+                               .value_or(std::bit_ceil(frame_size(mtu) + kAfPacketOverhead));
     fill("framesz", frame);
     fill("blocksz", std::max<int64_t>(frame, sysconf(_SC_PAGESIZE)));
     // The driver locks both rings in memory. Some of the allowance is left to the program.
