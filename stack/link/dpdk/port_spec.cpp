@@ -177,7 +177,7 @@ void DpdkPortSpec::complete(uint32_t mtu, const net::IpAddress& own_address) {
     fill("role", "client");
     // An abstract socket checks no credentials.
     fill("socket-abstract", "no");
-    // Frames longer than a buffer get corrupted. The ends use the smaller of their two sizes.
+    // Frames longer than a buffer get corrupted. Both ends use the client's sizes.
     fill("bsize", (frame_size(std::max(mtu, default_mtu())) + 63) / 64 * 64);
     fill("rsize", 8);
     // A random MAC would leave the peer's neighbour entry stale after a restart.
