@@ -49,6 +49,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 # installing never shadows the system's libibverbs.
 set(SOFTRNIC_LIBRARY_DIR lib/softrnic)
 set(SOFTRNIC_LIBRARY_OUTPUT ${PROJECT_BINARY_DIR}/${SOFTRNIC_LIBRARY_DIR})
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME core)
 
 find_package(Threads REQUIRED)
 find_package(Boost 1.74 CONFIG REQUIRED)
@@ -59,6 +60,13 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
 pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs)
+
+# Adds sources that are compiled and linted as one batch.
+function(add_unit target unit)
+  target_sources(${target} PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${unit})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+endfunction()
 
 add_subdirectory(stack)
 add_subdirectory(rocev2)
@@ -82,4 +90,4 @@ endfunction()
 prepare_batches(${PROJECT_SOURCE_DIR})
 
 install(FILES README.md LICENSE DESTINATION share/doc/softrnic)
-install(DIRECTORY docs DESTINATION share/doc/softrnic)
+install(DIRECTORY docs examples DESTINATION share/doc/softrnic)

@@ -77,5 +77,5 @@ if(SOFTRNIC_DPDK)
     -Wl,--push-state,--no-as-needed ${SOFTRNIC_MEMIF_DRIVER} -Wl,--pop-state)
   target_link_options(softrnic-dpdk PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/link/dpdk/exports.map)
-  install(TARGETS softrnic-dpdk DESTINATION ${SOFTRNIC_LIBRARY_DIR})
+  install(TARGETS softrnic-dpdk DESTINATION ${SOFTRNIC_LIBRARY_DIR} COMPONENT dpdk)
 endif()

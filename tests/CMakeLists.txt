@@ -68,12 +68,10 @@ target_link_libraries(soak PRIVATE
 add_executable(stream verify/stream.cpp)
 target_link_libraries(stream PRIVATE verbs_support Threads::Threads)
 
+add_executable(hello ../examples/hello.cpp)
+target_link_libraries(hello PRIVATE PkgConfig::verbs PkgConfig::rdmacm)
+
 add_executable(loader verbs/loader.cpp)
-
-# What `tools/dev tsan` needs. The rest would take as long again to build.
-add_custom_target(threaded_programs)
-add_dependencies(threaded_programs verify verbs_tests cm_tests stress_tests soak stream loader)
-
 add_executable(loader_asan verbs/loader.cpp)
 target_compile_options(loader_asan PRIVATE -fsanitize=address)
 target_link_options(loader_asan PRIVATE -fsanitize=address)
@@ -82,6 +80,10 @@ pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
 add_executable(mpi_check mpi/main.cpp)
 target_compile_definitions(mpi_check PRIVATE OMPI_SKIP_MPICXX)
 target_link_libraries(mpi_check PRIVATE PkgConfig::mpi)
+
+# What `tools/dev tsan` needs. The rest would take as long again to build.
+add_custom_target(threaded_programs)
+add_dependencies(threaded_programs verify verbs_tests cm_tests stress_tests soak stream loader)
 
 add_subdirectory(check)
 add_subdirectory(probe)

@@ -25,8 +25,7 @@ auto* load_dpdk_module(const std::filesystem::path& directory) {
   void* const module = dlopen((directory / kDpdkModuleFile).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* const entry = module != nullptr ? dlsym(module, "softrnic_open_dpdk_port") : nullptr;
   if (entry == nullptr) {
-    refuse(ENOENT, "cannot load the DPDK module: {}; install libdpdk-dev and build again",
-           dlerror());
+    refuse(ENOENT, "cannot load the DPDK module: {}; {}", dlerror(), kDpdkModuleAdvice);
   }
   return reinterpret_cast<decltype(&softrnic_open_dpdk_port)>(entry);
 }

@@ -12,16 +12,6 @@ read_page(style page.css)
 read_page(script words.js packets.js list.js ladder.js plots.js main.js)
 configure_file(output/page_text.hpp.in page_text.hpp @ONLY)
 
-# Adds sources that are compiled and linted as one unit. Most of either's time goes to the headers.
-function(add_unit target unit)
-  target_sources(${target} PRIVATE ${ARGN})
-  set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${unit})
-  set_target_properties(${target} PROPERTIES
-    UNITY_BUILD ON
-    UNITY_BUILD_MODE GROUP
-    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
-endfunction()
-
 add_library(check STATIC)
 add_unit(check core
   checker.cpp

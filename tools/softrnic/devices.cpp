@@ -25,7 +25,7 @@ constexpr size_t kAmpleSocketBuffer = 2 << 20;
 Problems dpdk_problems(const link::DpdkPortSpec& spec, const provider::Settings& settings) {
   Problems problems;
   if (!std::filesystem::exists(library_directory() / provider::kDpdkModuleFile)) {
-    problems.emplace_back("this build has no DPDK module; install libdpdk-dev and build again");
+    problems.emplace_back(fmt::format("there is no DPDK module; {}", provider::kDpdkModuleAdvice));
   }
   try {
     spec.check(settings.mtu);

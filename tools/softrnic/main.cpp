@@ -146,6 +146,8 @@ int run(int argc, char** argv) {
   CLI::App app("An RDMA NIC in software: runs verbs programs over plain Ethernet.", "softrnic");
   app.set_version_flag("--version", "softrnic " SOFTRNIC_VERSION);
   app.require_subcommand(0, 1);
+  app.footer(
+      "Each command has its own --help.\n\nExample:\n  softrnic run --netdev lo -- ibv_devinfo");
 
   CLI::App& run = add_command(app, "run", "Become PROGRAM, with softrnic's devices",
                               "softrnic run --capture rc.pcap -- ibv_rc_pingpong -d roce_lo -g 1");
