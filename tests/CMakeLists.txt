@@ -68,6 +68,7 @@ target_link_libraries(soak PRIVATE
 add_executable(stream verify/stream.cpp)
 target_link_libraries(stream PRIVATE verbs_support Threads::Threads)
 
+# For its warnings. The tests build it as the manual says.
 add_executable(hello ../examples/hello.cpp)
 target_link_libraries(hello PRIVATE PkgConfig::verbs PkgConfig::rdmacm)
 

@@ -16,7 +16,7 @@ NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 SANITIZER = os.environ.get("TEST_SANITIZER")
 TEST_PROGRAMS = ["verify", "stream", "verbs_tests", "cm_tests", "stress_tests", "soak", "loader"]
 if SANITIZER != "tsan":
-    TEST_PROGRAMS += ["mpi_check", "loader_asan", "hello"]
+    TEST_PROGRAMS += ["mpi_check", "loader_asan"]
 
 
 def pytest_itemcollected(item):

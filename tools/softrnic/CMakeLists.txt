@@ -20,8 +20,8 @@ function(add_man_page command summary)
   string(STRIP "softrnic ${command}" words)
   string(REPLACE " " "-" page "${words}")
   # help2man names a page after the program's file.
-  file(GENERATE OUTPUT help/${page} FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE
-    CONTENT "#!/bin/sh\nexec ../../bin/${words} --help\n")
+  file(GENERATE OUTPUT help/${page} CONTENT "#!/bin/sh\nexec ../../bin/${words} --help\n"
+    FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
   add_custom_command(OUTPUT ${page}.1 DEPENDS softrnic share/softrnic.h2m VERBATIM
     COMMAND ${HELP2MAN} --no-info --name ${summary} --version-string ${PROJECT_VERSION}
       --source "softrnic ${PROJECT_VERSION}" --include ${CMAKE_CURRENT_SOURCE_DIR}/share/softrnic.h2m

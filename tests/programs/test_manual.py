@@ -1,0 +1,82 @@
+"""The manual's commands as they are written there, and its links."""
+
+import json
+import os
+import re
+
+import pytest
+from harness.programs import SOURCE, started
+
+PAGES = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
+
+
+def blocks(page, heading):
+    section = (SOURCE / page).read_text().partition(f"# {heading}\n")[2].partition("\n## ")[0]
+    return re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+
+
+@pytest.fixture
+def shell(isolated, softrnic, prefix, scratch):
+    """Runs a script in a network of its own, as a user without privileges."""
+    def run(script):
+        (scratch / "examples").symlink_to(prefix / "share/doc/softrnic/examples")
+        (scratch / "build").symlink_to(prefix)
+        plain = ["env", "-C", str(scratch), "-u", "LD_PRELOAD", "-u", "LD_LIBRARY_PATH", "-u",
+                 "SOFTRNIC_NETDEV", f"HOME={scratch}", f"PATH={prefix}/bin:{os.defpath}"]
+        # The manual's pause is for a server to start, which takes longer on a loaded machine.
+        script = script.replace("sleep 1", "until [ -n \"$(ss -Hltun)\" ]; do sleep .1; done\n"
+                                           "sleep 1")
+        with started(isolated.command(*plain, "bash", "-ec", f"{script}\nwait")) as process:
+            return process.finish()
+
+    return run
+
+
+def test_the_readme(shell, scratch):
+    output = shell(blocks("README.md", "softrnic")[1])
+    assert "BW average" in output and "retransmi" in output
+    assert "<html" in (scratch / "write.html").read_text()
+
+
+@pytest.mark.parametrize("transport", ["roce", "iwarp"])
+def test_the_first_program(shell, transport):
+    (script,) = blocks("docs/install.md", "A first program")
+    output = shell(f"export SOFTRNIC_TRANSPORT={transport}\n{script}")
+    assert "Hello, world\n" in output and transport in output.lower()
+
+
+@pytest.mark.parametrize("test, proof", [
+    ("rping -s -C 3 & sleep 2; rping -c -C 3 -a 192.0.2.1; wait", "true"),
+    ("ibv_devinfo", "false"),
+])
+def test_a_ci_job_proves_that_it_used_rdma(shell, scratch, test, proof):
+    (scratch / "Makefile").write_text(f"test:\n\t{test}\n")
+    job, check = blocks("docs/recipes.md", "RDMA tests in a CI job")
+    assert shell(f"{job}{check.strip()} || true").splitlines()[-1] == proof
+    assert not list(scratch.glob("failure-*"))
+
+
+def test_a_container(shell):
+    (script,) = blocks("docs/recipes.md", "An unprivileged container")
+    assert shell(script).count("ping data") == 3
+
+
+def test_live_capture(shell, scratch):
+    (script,) = blocks("docs/recipes.md", "Live capture in Wireshark")
+    script = script.replace("wireshark -k -i live", "tshark -r - -T json <live >seen.json")
+    shell(script.replace("PROGRAM", "loader libibverbs.so.1"))
+    frames = json.loads((scratch / "seen.json").read_text())
+    assert frames and all("infiniband" in frame["_source"]["layers"] for frame in frames)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    assert page.name in f"README.md {PAGES[0].read_text()}"
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (file, anchor)
