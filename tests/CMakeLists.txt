@@ -42,6 +42,10 @@ add_unit(unit_tests parts
 target_link_libraries(unit_tests PRIVATE provider PkgConfig::pcap GTest::gmock_main rapidcheck)
 target_compile_definitions(unit_tests PRIVATE SOFTRNIC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+if(CMAKE_CROSSCOMPILING)
+  return()  # The rest runs beside the host's own programs.
+endif()
+
 # Plain verbs programs, which know nothing of softrnic. The tests in programs/ run them.
 add_library(verbs_support STATIC
   support/rdma_cm.cpp support/verbs.cpp verify/traffic.cpp verify/workload.cpp)
