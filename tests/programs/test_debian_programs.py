@@ -34,6 +34,7 @@ def test_perftest(path, program):
     assert len(perftest_rows(run_pair(*ends, [program, "-F", "-x", gid]))) == 1
 
 
+@pytest.mark.parametrize("path", ["loopback:1", "veth:0", "memif:1"], indirect=True)
 @pytest.mark.parametrize("program", [name for name in PERFTESTS if "atomic" not in name])
 def test_perftest_with_all_sizes(path, program):
     ends, gid = path

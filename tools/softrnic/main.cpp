@@ -45,7 +45,7 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description,
                       const char* example) {
   CLI::App& command = *app.add_subcommand(name, description);
   command.footer(fmt::format(
-      "Each option is also a variable: --udp-port is SOFTRNIC_UDP_PORT.\n\nExample:\n  {}",
+      "Each option is also a variable: --udp-port is SOFTRNIC_UDP_PORT.\n\nExamples:\n  {}",
       example));
   add_options(command);
   return command;
@@ -147,7 +147,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "softrnic " SOFTRNIC_VERSION);
   app.require_subcommand(0, 1);
   app.footer(
-      "Each command has its own --help.\n\nExample:\n  softrnic run --netdev lo -- ibv_devinfo");
+      "Each command has its own --help.\n\nExamples:\n  softrnic run --netdev lo -- ibv_devinfo");
 
   CLI::App& run = add_command(app, "run", "Become PROGRAM, with softrnic's devices",
                               "softrnic run --capture rc.pcap -- ibv_rc_pingpong -d roce_lo -g 1");
@@ -172,7 +172,7 @@ int run(int argc, char** argv) {
   CLI::App& stats = *app.add_subcommand("stats", "Show the QPs and counters of running processes");
   stats.add_flag("--json", json, "Print JSON");
   stats.add_flag("--watch", watch, "Again every second, with rates; JSON takes one line each time");
-  stats.footer("Example:\n  softrnic stats --watch");
+  stats.footer("Examples:\n  softrnic stats --watch");
   PortArguments port_arguments;
   const CLI::App& port = add_port(app, port_arguments);
   CheckArguments check_arguments;
