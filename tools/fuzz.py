@@ -68,7 +68,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="for the build")
     arguments = parser.parse_args()
     build(arguments.jobs)
-    known = subprocess.check_output([FUZZER], env={}, text=True).split()
+    known = subprocess.check_output([FUZZER], env=SANITIZERS, text=True).split()
     if unknown := set(arguments.targets) - set(known):
         parser.error(f"there is no target {min(unknown)}; there are {', '.join(known)}")
     results = [fuzz(target, arguments.seconds) for target in arguments.targets or known]
