@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import signal
 import statistics
 import sys
@@ -37,6 +38,7 @@ class Outcome:
     broker_kills: int = 0
     # Of the processes that live throughout, together.
     kibibytes: list[int] = field(default_factory=list)
+    heap_kibibytes: list[int] = field(default_factory=list)
     descriptors: list[int] = field(default_factory=list)
 
 
@@ -93,6 +95,9 @@ class Soak:
         self._outcome.kibibytes.append(sum(
             int((folder / "status").read_text().partition("RssAnon:")[2].split()[0])
             for folder in folders))
+        self._outcome.heap_kibibytes.append(sum(
+            int(size) for process in processes
+            for size in re.findall(r"heap (\d+) KiB", process.output())[-1:]))
         self._outcome.descriptors.append(sum(len(os.listdir(folder / "fd")) for folder in folders))
 
     def _disturb(self, processes: Sequence[Process]) -> None:
@@ -186,8 +191,10 @@ def main() -> int:
     with rig(arguments.link, arguments.transport, build) as (ends, owners):
         soak = Soak(ends, build / "tests/soak", arguments.seed, arguments.pause)
         outcome = soak.run(arguments.minutes * 60, owners)
-    flat = is_flat(outcome.kibibytes, 1024) and is_flat(outcome.descriptors, 16)
+    flat = (is_flat(outcome.kibibytes, 1024) and is_flat(outcome.heap_kibibytes, 0)
+            and is_flat(outcome.descriptors, 16))
     print(json.dumps(asdict(outcome) | {"kibibytes": by_quarter(outcome.kibibytes),
+                                        "heap_kibibytes": by_quarter(outcome.heap_kibibytes),
                                         "descriptors": by_quarter(outcome.descriptors),
                                         "flat": flat}))
     return 0 if flat else 1

@@ -2,6 +2,7 @@
 // and check every byte. It prints its totals as JSON.
 
 #include <fmt/core.h>
+#include <malloc.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
@@ -64,6 +65,14 @@ void visit_until(const std::atomic<bool>& stop, const Options& options, unsigned
   }
 }
 
+// Resident memory also grows as malloc's arenas fragment, which would hide a slow leak.
+void report_heap_until(const std::atomic<bool>& stop) {
+  for (; !stop; std::this_thread::sleep_for(std::chrono::milliseconds(500))) {
+    const struct mallinfo2 heap = mallinfo2();
+    fmt::print(stderr, "heap {} KiB\n", (heap.uordblks + heap.hblkhd) >> 10);
+  }
+}
+
 // The steps wait for a line each, so that no steady peer is called too early or left too soon.
 void run(const Options& options) {
   const auto announce_and_wait = [](const std::string& line) {
@@ -78,7 +87,8 @@ void run(const Options& options) {
   Totals totals;
   std::atomic<bool> stop_visiting = false;
   std::vector<std::jthread> clients;
-  clients.reserve(options.threads);
+  clients.reserve(options.threads + 1);
+  clients.emplace_back([&] { report_heap_until(stop_visiting); });
   for (unsigned thread = 0; thread < options.threads; ++thread) {
     clients.push_back(
         die_if_it_throws([&, thread] { visit_until(stop_visiting, options, thread, totals); }));

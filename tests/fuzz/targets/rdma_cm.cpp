@@ -92,7 +92,7 @@ class Library {
   size_t run(const Script& script) {
     for (const Buffer& bytes : script.story()) {
       Step step(bytes);
-      const uint32_t command = step.byte() % (kCommandNumbers + 1);
+      const auto command = uint32_t(step.byte() % (kCommandNumbers + 1));
       int& channel = channels_[step.byte() % channels_.size()];
       if (command != kCommandNumbers) {
         const uint16_t room = step.wide() % 2048;
