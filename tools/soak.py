@@ -38,8 +38,9 @@ class Outcome:
     broker_kills: int = 0
     # Of the processes that live throughout, together.
     kibibytes: list[int] = field(default_factory=list)
-    heap_kibibytes: list[int] = field(default_factory=list)
     descriptors: list[int] = field(default_factory=list)
+    # What the first of them has allocated.
+    heap_kibibytes: list[int] = field(default_factory=list)
 
 
 def cue(process: Process, word: str) -> None:
@@ -83,7 +84,12 @@ class Soak:
         streams = "iwarp" in end.options and not end.dpdk_address
         fault = (FATAL_STREAM_FAULTS if victim else STREAM_FAULTS) if streams else PACKET_FAULTS
         seed = self._random.randrange(2**31)
+        # A leak must show in one heap. So that one has no pool of early packets, which keeps its
+        # largest size, and no caches of freed blocks, which malloc counts as in use.
+        if side == 0 and not victim:
+            end = end.with_options("--fast-recovery", "off")
         return end.with_options("--fault", f"{fault},seed={seed}", "--log", "error").command(
+            "env", "GLIBC_TUNABLES=glibc.malloc.tcache_count=0",
             str(self._program), "--seed", str(seed), "--pause", str(self._pause),
             "--threads", "2" if victim else "8",
             "--listen", end.rdma_address, str((VICTIM_PORTS if victim else STEADY_PORTS)[side]),
@@ -95,9 +101,8 @@ class Soak:
         self._outcome.kibibytes.append(sum(
             int((folder / "status").read_text().partition("RssAnon:")[2].split()[0])
             for folder in folders))
-        self._outcome.heap_kibibytes.append(sum(
-            int(size) for process in processes
-            for size in re.findall(r"heap (\d+) KiB", process.output())[-1:]))
+        self._outcome.heap_kibibytes += map(
+            int, re.findall(r"heap (\d+) KiB", processes[0].output())[-1:])
         self._outcome.descriptors.append(sum(len(os.listdir(folder / "fd")) for folder in folders))
 
     def _disturb(self, processes: Sequence[Process]) -> None:

@@ -81,3 +81,13 @@ target_link_options(shim PRIVATE
 
 install(TARGETS shim softrnic-broker DESTINATION ${SOFTRNIC_LIBRARY_DIR})
 install(FILES ${SOFTRNIC_LIBRARY_OUTPUT}/libibverbs-system.so.1 DESTINATION ${SOFTRNIC_LIBRARY_DIR})
+
+if(SOFTRNIC_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # A preloaded ASan starts at the first malloc. Under libpcap that is inside libgpg-error's
+  # bindtextdomain, whose lock it then breaks. This library's constructor starts it before that.
+  add_library(asan-first SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  set_target_properties(asan-first PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${SOFTRNIC_LIBRARY_OUTPUT})
+  target_link_options(asan-first PRIVATE LINKER:-z,initfirst)
+  target_link_libraries(shim PRIVATE -Wl,--push-state,--no-as-needed asan-first -Wl,--pop-state)
+  install(TARGETS asan-first DESTINATION ${SOFTRNIC_LIBRARY_DIR})
+endif()

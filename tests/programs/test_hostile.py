@@ -1,5 +1,6 @@
 """Floods from the network, and another user on the same host."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -52,7 +53,9 @@ def test_a_flood_costs_bounded_memory_and_starves_no_one(two_hosts, veth, transp
                 return kibibytes(serving), len(asking.output())
 
             (memory, pings), (later_memory, later_pings) = after(1), after(4)
-            assert later_memory < memory + 1024 and later_pings > pings
+            # A sanitizer keeps what has been freed.
+            assert later_memory < memory + 1024 or "TEST_SANITIZER" in os.environ
+            assert later_pings > pings
             assert "DISCONNECT" not in asking.output()
         assert run_client(client.command(*ask, "-C", "3"), serving).count("ping data") == 3
 
