@@ -155,7 +155,7 @@ void Connection::on_reply(const mpa::StartupFrame& reply) {
   const mpa::Depths depths = mpa::settle_depths(wanted_, reply);
   start_rdmap(mpa::Role::kInitiator, agreement, {depth_of(depths.ird), depths.ord});
 
-  const bool asked = request_.enhancement && request_.enhancement->peer_to_peer;
+  const bool asked = request_.is_peer_to_peer();
   Check fault;
   if (depths.ird > rdma::kMaxReadsAndAtomics) {
     fault = {Cause::kInsufficientIrd, fmt::format("the peer's ORD is {}", depths.ird)};

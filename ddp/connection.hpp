@@ -1,11 +1,11 @@
 // One TCP connection's life: MPA start-up, full operation, and an orderly or abortive close.
 #pragma once
 
-#include <boost/intrusive/list_hook.hpp>
 #include <memory>
 
 #include "ddp/nudger.hpp"
 #include "ddp/rdmap_stream.hpp"
+#include "stack/base/list.hpp"
 #include "stack/base/timers.hpp"
 #include "stack/rdma/connector.hpp"
 
@@ -14,10 +14,6 @@ namespace softrnic::ddp {
 class Engine;
 class Endpoint;
 
-template <typename Tag>
-using Hook =
-    boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
-                                     boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 struct Ready;
 struct Unnamed;
 

@@ -30,7 +30,7 @@ net::Flow Engine::resolve(const ibv_ah_attr& /*address*/, const rdma::Port& /*po
 size_t Engine::transmit(Time now) {
   while (Connection* const due = timers_.pop_due(now)) wake(*due);
   const uint64_t before = counters_[Counter::kPacketsSent];
-  List<Ready> turn;
+  List<Connection, Ready> turn;
   turn.splice(turn.end(), ready_);
   const uint64_t end = counters_[Counter::kBytesSent] + kRoundBytes;
   while (!turn.empty() && counters_[Counter::kBytesSent] < end) {

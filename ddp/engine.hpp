@@ -1,7 +1,6 @@
 // The iWARP engine: its QPs and connections, and a turn for each connection that has work.
 #pragma once
 
-#include <boost/intrusive/list.hpp>
 #include <unordered_map>
 
 #include "ddp/connection.hpp"
@@ -50,17 +49,13 @@ class Engine final : public rdma::Transport, public net::StreamEngine {
   void wake(Connection& connection);
 
  private:
-  template <typename Tag>
-  using List = boost::intrusive::list<Connection, boost::intrusive::base_hook<Hook<Tag>>,
-                                      boost::intrusive::constant_time_size<false>>;
-
   net::StreamNetwork& network_;
   Options options_;
   Counters& counters_;
   std::unordered_map<uint32_t, Endpoint*> endpoints_;
   uint32_t last_number_ = 1;
-  List<Ready> ready_;
-  List<Unnamed> strangers_;
+  List<Connection, Ready> ready_;
+  List<Connection, Unnamed> strangers_;
   size_t stranger_count_ = 0;
   TimerQueue<Connection> timers_;
   std::unordered_map<Connection*, std::shared_ptr<Connection>> connections_;

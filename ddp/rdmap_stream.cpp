@@ -12,10 +12,6 @@ namespace {
 /// What one connection sends before the next has its turn.
 constexpr uint64_t kBurstBytes = 256 << 10;
 
-mpa::Role peer_of(mpa::Role role) {
-  return role == mpa::Role::kInitiator ? mpa::Role::kResponder : mpa::Role::kInitiator;
-}
-
 mpa::Rtr rtr_to_send(const RdmapStream::Setup& setup) {
   const bool owed = setup.role == mpa::Role::kInitiator && setup.agreement.peer_to_peer;
   return owed ? mpa::preferred_rtr(setup.agreement.rtr) : mpa::kNoRtr;

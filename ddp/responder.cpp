@@ -10,23 +10,6 @@ namespace {
 
 using rdma::AccessFault;
 
-/// The payload that a message must have, if its opcode fixes one.
-std::optional<size_t> fixed_size(Opcode opcode) {
-  switch (opcode) {
-    case Opcode::kReadRequest:
-      return ReadRequest::kSize;
-    case Opcode::kAtomicRequest:
-      return AtomicRequest::kSize;
-    case Opcode::kAtomicResponse:
-      return AtomicResponse::kSize;
-    case Opcode::kImmediate:
-    case Opcode::kImmediateSolicited:
-      return kImmediateDataSize;
-    default:
-      return std::nullopt;
-  }
-}
-
 bool is_empty_read(const Segment& segment) {
   return segment.opcode == Opcode::kReadRequest &&
          ReadRequest::read(Reader(segment.payload)).length == 0;

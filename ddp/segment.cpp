@@ -55,6 +55,22 @@ void write_header(Writer& out, const Header& header) {
   out.u32(uint32_t(header.offset));
 }
 
+std::optional<size_t> fixed_size(Opcode opcode) {
+  switch (opcode) {
+    case Opcode::kReadRequest:
+      return ReadRequest::kSize;
+    case Opcode::kAtomicRequest:
+      return AtomicRequest::kSize;
+    case Opcode::kAtomicResponse:
+      return AtomicResponse::kSize;
+    case Opcode::kImmediate:
+    case Opcode::kImmediateSolicited:
+      return kImmediateDataSize;
+    default:
+      return std::nullopt;
+  }
+}
+
 ReadRequest ReadRequest::read(Reader in) {
   return {in.u32(), in.u64(), in.u32(), in.u32(), in.u64()};
 }

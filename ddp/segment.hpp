@@ -130,4 +130,7 @@ struct AtomicResponse {
   uint64_t original = 0;
 };
 
+/// The payload that a message must have, if its opcode fixes one.
+std::optional<size_t> fixed_size(Opcode opcode);
+
 }  // namespace softrnic::ddp

@@ -7,10 +7,6 @@
 namespace softrnic::mpa {
 namespace {
 
-constexpr size_t kLengthSize = 2;
-constexpr size_t kCrcSize = 4;
-constexpr size_t kMarkerSize = 4;
-constexpr size_t kMarkerInterval = 512;
 constexpr size_t kLeastUlpduLimit = 128;
 constexpr size_t kMostUlpduLimit = 64768;
 

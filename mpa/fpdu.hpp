@@ -8,6 +8,11 @@
 
 namespace softrnic::mpa {
 
+inline constexpr size_t kLengthSize = 2;
+inline constexpr size_t kCrcSize = 4;
+inline constexpr size_t kMarkerSize = 4;
+inline constexpr size_t kMarkerInterval = 512;
+
 /// What start-up has settled for one direction.
 struct Framing {
   bool crc = true;
@@ -26,7 +31,7 @@ class Framer {
 
   size_t wire_size(size_t ulpdu_size) const;
   static MutableBytes ulpdu_room(MutableBytes wire, size_t ulpdu_size) {
-    return wire.subspan(sizeof(uint16_t), ulpdu_size);
+    return wire.subspan(kLengthSize, ulpdu_size);
   }
   void seal(MutableBytes wire, size_t ulpdu_size);
 

@@ -3,10 +3,6 @@
 namespace softrnic::mpa {
 namespace {
 
-bool is_peer_to_peer(const StartupFrame& frame) {
-  return frame.enhancement && frame.enhancement->peer_to_peer;
-}
-
 StartupFrame make_frame(Role sender, const Options& options, Bytes private_data) {
   return {.sender = sender,
           .markers = options.markers,
@@ -50,7 +46,7 @@ Agreement::Agreement(const StartupFrame& request, const StartupFrame& reply)
     : crc(request.crc || reply.crc),
       initiator_sends_markers(reply.markers),
       responder_sends_markers(request.markers),
-      peer_to_peer(is_peer_to_peer(request) && is_peer_to_peer(reply)) {
+      peer_to_peer(request.is_peer_to_peer() && reply.is_peer_to_peer()) {
   if (request.enhancement && reply.enhancement) {
     rtr = request.enhancement->rtr & reply.enhancement->rtr;
   }

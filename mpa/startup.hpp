@@ -17,6 +17,10 @@ inline constexpr size_t kMaxPrivateData = 512;
 
 enum class Role : uint8_t { kInitiator, kResponder };
 
+constexpr Role peer_of(Role role) {
+  return role == Role::kInitiator ? Role::kResponder : Role::kInitiator;
+}
+
 /// The empty messages with which an initiator can say that it is ready to receive. They are bits.
 enum Rtr : uint8_t { kNoRtr = 0, kSendRtr = 1, kWriteRtr = 2, kReadRtr = 4, kAnyRtr = 7 };
 
@@ -43,6 +47,7 @@ struct StartupFrame {
   std::optional<Enhancement> enhancement;
   std::vector<uint8_t> private_data;
 
+  bool is_peer_to_peer() const { return enhancement && enhancement->peer_to_peer; }
   bool operator==(const StartupFrame&) const = default;
 };
 

@@ -3,24 +3,20 @@
 namespace softrnic::roce {
 namespace {
 
-constexpr uint8_t kBecn = 0x40;
-constexpr size_t kCnpReservedSize = 16;
 /// DSCP 48, as from a ConnectX, so that a CNP does not wait in the queue that it is about.
-constexpr uint8_t kCnpTrafficClass = 48 << 2 | uint8_t(Ecn::kCapable);
+constexpr uint8_t kCnpTrafficClass = 48 << 2 | uint8_t(net::Ecn::kCapable);
 
 }  // namespace
 
 void Congestion::start(bool ecn) {
-  uint8_t& traffic_class = path_.flow.traffic_class;
-  traffic_class =
-      uint8_t(traffic_class >> 2 << 2 | uint8_t(ecn ? Ecn::kCapable : Ecn::kNotCapable));
+  path_.flow.set_ecn(ecn ? net::Ecn::kCapable : net::Ecn::kNotCapable);
   dcqcn_ = {};
   stop();
 }
 
 void Congestion::on_cnp(Time now) {
   counters_.add(Counter::kCnpsReceived);
-  if (ecn_of(path_.flow) != Ecn::kNotCapable) dcqcn_.on_cnp(now);
+  if (path_.flow.ecn() != net::Ecn::kNotCapable) dcqcn_.on_cnp(now);
 }
 
 void Congestion::send_cnp(Outbox& out) {

@@ -9,11 +9,6 @@ namespace softrnic::roce {
 /// The least time between two CNPs from one QP.
 inline constexpr Duration kCnpInterval = 50us;
 
-/// The low two bits of the traffic class (RFC 3168). Senders use ECT(0).
-enum class Ecn : uint8_t { kNotCapable = 0, kCapable = 2, kCongested = 3 };
-
-inline Ecn ecn_of(const net::Flow& flow) { return Ecn(flow.traffic_class & 3); }
-
 class Congestion {
  public:
   Congestion(Path& path, Counters& counters) : path_(path), counters_(counters) {}
@@ -26,7 +21,7 @@ class Congestion {
   void on_cnp(Time now);
   /// For a packet that the peer could have sent more slowly, which an ACK is not.
   void on_data(const net::Flow& flow, Time now) {
-    if (ecn_of(flow) == Ecn::kCongested && now >= next_cnp_) owes_cnp_ = true;
+    if (flow.ecn() == net::Ecn::kCongested && now >= next_cnp_) owes_cnp_ = true;
   }
   bool owes_cnp() const { return owes_cnp_; }
 

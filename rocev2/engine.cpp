@@ -49,6 +49,7 @@ void Engine::receive(net::Datagram& datagram, Time now) {
   counters_.add(Counter::kBytesReceived, datagram.payload.size());
   Packet packet;
   if (const auto drop = admit(datagram, packet)) return counters_.drop(*drop);
+  if (datagram.flow.ecn() == net::Ecn::kCongested) counters_.add(Counter::kMarkedPackets);
   if (datagram.flow.destination.is_multicast()) return receive_for_group(packet, datagram, now);
   if (packet.destination_qp == cm::kManagementQp) return cm_.receive(packet, datagram.flow, now);
   Endpoint* const endpoint = endpoints_[packet.destination_qp & kIndexMask];
@@ -68,7 +69,7 @@ void Engine::receive_for_group(const Packet& packet, const net::Datagram& datagr
 size_t Engine::transmit(net::DatagramSender& sender, Time now) {
   while (Endpoint* const due = timers_.pop_due(now)) wake(*due);
   Outbox out(sender, counters_, now);
-  List<Ready> unfinished;
+  List<Endpoint, Ready> unfinished;
   for (; !ready_.empty() && !out.blocked() && turns_before_cm_ != 0; --turns_before_cm_) {
     Endpoint& endpoint = ready_.front();
     ready_.pop_front();

@@ -1,7 +1,6 @@
 // The RoCEv2 engine: hands packets to their QPs, and gives each QP that has work its turn.
 #pragma once
 
-#include <boost/intrusive/list.hpp>
 #include <map>
 #include <memory>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "rocev2/peer.hpp"
 #include "rocev2/reorder_store.hpp"
 #include "stack/base/counters.hpp"
+#include "stack/base/list.hpp"
 #include "stack/base/random.hpp"
 #include "stack/base/timers.hpp"
 #include "stack/net/datagram.hpp"
@@ -20,10 +20,6 @@
 namespace softrnic::roce {
 
 class Engine final : public rdma::Transport, public net::DatagramEngine {
-  template <typename Tag>
-  using Hook =
-      boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
-                                       boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
   struct Ready;
   struct Holding;
 
@@ -91,10 +87,6 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   bool recovers_fast = true;
 
  private:
-  template <typename Tag>
-  using List = boost::intrusive::list<Endpoint, boost::intrusive::base_hook<Hook<Tag>>,
-                                      boost::intrusive::constant_time_size<false>>;
-
   void receive_for_group(const Packet& packet, const net::Datagram& datagram, Time now);
   void transmit_cm(Outbox& out);
   uint32_t enrol(Endpoint& endpoint);
@@ -113,8 +105,8 @@ class Engine final : public rdma::Transport, public net::DatagramEngine {
   size_t endpoint_count_ = 0;
   std::map<std::pair<net::IpAddress, uint32_t>, std::weak_ptr<Peer>> peers_;
   ReorderPool reorder_pool_;
-  List<Ready> ready_;
-  List<Holding> holding_;
+  List<Endpoint, Ready> ready_;
+  List<Endpoint, Holding> holding_;
   TimerQueue<Endpoint> timers_;
   /// When the ready QPs should be tried next: later than at once if the link has pushed back.
   Time resume_ = kAtOnce;

@@ -14,6 +14,10 @@ inline constexpr uint16_t kUdpPort = 4791;
 /// The destination QP of every packet to a group.
 inline constexpr uint32_t kMulticastQp = 0xffffff;
 
+/// A CNP has this bit in `Headers::congestion`, and this many zeros behind its BTH.
+inline constexpr uint8_t kBecn = 0x40;
+inline constexpr size_t kCnpReservedSize = 16;
+
 enum class NakCode : uint8_t { kSequence, kInvalidRequest, kRemoteAccess, kRemoteOperation };
 
 /// The first byte of an AETH: a kind, and five bits whose meaning depends on the kind.

@@ -1,10 +1,10 @@
 // Keeps requesters from sending more than a peer's socket buffer or ring can hold.
 #pragma once
 
-#include <boost/intrusive/list.hpp>
 #include <cstdint>
 #include <functional>
 
+#include "stack/base/list.hpp"
 #include "stack/base/time.hpp"
 
 namespace softrnic::roce {
@@ -15,15 +15,13 @@ class SendWindow;
 class PeerBuffer {
  private:
   friend class SendWindow;
-  using Hook =
-      boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
   uint64_t used_ = 0;
-  boost::intrusive::list<Hook, boost::intrusive::constant_time_size<false>> waiting_;
+  List<Hook<PeerBuffer>, PeerBuffer> waiting_;
 };
 
 /// One QP's limit on packets in flight. It shrinks at a loss and grows back slowly.
-class SendWindow : private PeerBuffer::Hook {
+class SendWindow : private Hook<PeerBuffer> {
  public:
   /// A QP whose peer is silent for this long gives its share back, so it cannot starve the others.
   static constexpr Duration kLease = 20ms;

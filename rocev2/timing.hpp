@@ -1,4 +1,4 @@
-// What the five-bit timer codes of a QP mean.
+// What the five-bit timer codes of a QP and of the CM mean.
 #pragma once
 
 #include <algorithm>
@@ -12,9 +12,11 @@ namespace softrnic::roce {
 /// responder is often a process that is waiting for a core.
 inline constexpr uint8_t kLeastAckTimeout = 12;
 
+constexpr Duration timeout_of(uint8_t code) { return 4096ns * (int64_t{1} << code); }
+
 /// When a request sent at `now` times out. Code 0 means never.
 constexpr Time ack_deadline(uint8_t code, Time now) {
-  return code == 0 ? kNever : now + 4096ns * (int64_t{1} << std::max(code, kLeastAckTimeout));
+  return code == 0 ? kNever : now + timeout_of(std::max(code, kLeastAckTimeout));
 }
 
 /// In steps of 10 µs: 1, 2, 3, 4, 6, 8, 12, 16 and so on. Code 0 is the longest, 655.36 ms.

@@ -35,6 +35,7 @@ add_library(stack_link STATIC
   link/capture_stream.cpp
   link/dpdk/pci_device.cpp
   link/dpdk/port_spec.cpp
+  link/dpdk/privileges.cpp
   link/ethernet_link.cpp
   link/ethernet_tcp_link.cpp
   link/fault_link.cpp
@@ -43,6 +44,7 @@ add_library(stack_link STATIC
   link/fault_stream.cpp
   link/flight_recorder.cpp
   link/ip_host.cpp
+  link/ip_host_input.cpp
   link/shared_rings.cpp
   link/simulated_network.cpp
   link/sockets/interfaces.cpp

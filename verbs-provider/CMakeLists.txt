@@ -11,6 +11,7 @@ add_library(provider STATIC
   broker/tcp_steering.cpp
   device_table.cpp
   nic.cpp
+  options.cpp
   ports.cpp
   settings.cpp
   stats.cpp

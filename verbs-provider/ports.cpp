@@ -5,6 +5,7 @@
 #include "rocev2/path.hpp"
 #include "stack/base/error.hpp"
 #include "stack/link/sockets/interfaces.hpp"
+#include "stack/net/routes.hpp"
 #include "stack/rdma/limits.hpp"
 
 namespace softrnic::provider {
@@ -89,15 +90,12 @@ rdma::Port dpdk_port(const Settings& settings, const net::MacAddress& mac) {
 
 net::IpAddress dpdk_source(const Settings& settings, std::optional<net::MacAddress> mac,
                            const net::IpAddress& remote) {
-  const std::vector<net::Cidr>& own = settings.addresses;
-  auto found = std::ranges::find_if(own, [&](const auto& cidr) { return cidr.contains(remote); });
-  if (found != own.end()) return found->address;
   if (!mac) mac = settings.dpdk ? settings.dpdk->mac() : settings.port_mac;
   if (remote.is_link_local() && mac) return net::IpAddress::link_local(*mac);
-  found =
-      std::ranges::find(own, remote.is_v4(), [](const auto& cidr) { return cidr.address.is_v4(); });
-  if (found == own.end() || remote.is_loopback()) refuse(ENETUNREACH, "no --addr leads there");
-  return found->address;
+  const auto source = net::Routes{settings.addresses, settings.gateways}.source_for(remote);
+  if (!source || (remote.is_loopback() && !source->is_loopback()))
+    refuse(ENETUNREACH, "no --addr leads there");
+  return *source;
 }
 
 const rdma::Port* find_port(std::span<const rdma::Port> ports, const net::SocketName& name) {

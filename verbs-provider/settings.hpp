@@ -1,8 +1,7 @@
-// The options, which reach the library as SOFTRNIC_* variables.
+// What the options add up to, once each has been read and they have been checked together.
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -72,19 +71,6 @@ struct Settings {
   /// Throws to name the option that is wrong. An empty variable counts as unset.
   static Settings from_environment();
 };
-
-struct Option {
-  std::string_view name;
-  std::string_view value_name;
-  std::string_view help;
-  /// What joins the values of a repeated option; 0 if the last one counts.
-  char separator;
-  void (*apply)(Settings& settings, const std::string& value);
-
-  std::string variable() const;
-};
-
-std::span<const Option> options();
 
 std::string expand_process_id(const std::string& path);
 

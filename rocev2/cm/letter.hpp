@@ -5,6 +5,7 @@
 
 #include "rocev2/cm/message.hpp"
 #include "rocev2/outbox.hpp"
+#include "rocev2/timing.hpp"
 
 namespace softrnic::roce::cm {
 
@@ -27,8 +28,5 @@ Letter rejection_of(const Letter& received, Reason reason);
 
 /// What a message that concerns no ID gets in return, if anything.
 std::optional<Letter> answer_stray(const Letter& received);
-
-/// The time that a five-bit code stands for.
-constexpr Duration timeout_of(uint8_t code) { return 4096ns * (int64_t{1} << code); }
 
 }  // namespace softrnic::roce::cm

@@ -42,7 +42,6 @@ enum class Reason : uint16_t {
   kInvalidServiceId = 8,
   kInvalidTransportType = 9,
   kStaleConnection = 10,
-  kInvalidGid = 12,
   kInvalidMtu = 26,
   kConsumer = 28,
 };

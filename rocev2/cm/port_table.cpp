@@ -57,7 +57,7 @@ void PortTable::check_conflicts(uint64_t service_id, const Claim& claim) const {
   for (auto [next, end] = claims_.equal_range(service_id); next != end; ++next) {
     const net::Binding& theirs = next->second.binding;
     if (next->second.id == claim.id || (ours.reuse && theirs.reuse)) continue;
-    if (!ours.covers(theirs.name.address) && !theirs.covers(ours.name.address)) continue;
+    if (!ours.overlaps(theirs)) continue;
     const bool wildcard =
         ours.name.address.is_unspecified() || theirs.name.address.is_unspecified();
     refuse(wildcard ? EADDRNOTAVAIL : EADDRINUSE, "another ID is bound to {}",

@@ -1,11 +1,6 @@
 #include "stack/link/fault_link.hpp"
 
 namespace softrnic::link {
-namespace {
-
-constexpr uint8_t kCongestionExperienced = 3;
-
-}  // namespace
 
 // A packet that leaves on time is built in the inner link, and keeps its batching. Any other is
 // built here for IPv4 ID 0, which it is sure to get when it follows a flush.
@@ -14,7 +9,7 @@ std::optional<net::Outgoing> FaultLink::reserve(const net::Flow& flow, size_t si
   const FaultDice::Fate& fate = dice_.fate();
   now_ = now;
   diverted_.flow = flow;
-  if (fate.mark) diverted_.flow.traffic_class |= kCongestionExperienced;
+  if (fate.mark) diverted_.flow.set_ecn(net::Ecn::kCongested);
   std::optional<net::Outgoing> room;
   if (fate.diverted) {
     diverted_.payload.resize(size);

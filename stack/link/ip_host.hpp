@@ -12,6 +12,7 @@
 #include "stack/net/ip_layer.hpp"
 #include "stack/net/membership.hpp"
 #include "stack/net/neighbours.hpp"
+#include "stack/net/routes.hpp"
 #include "stack/net/tcp/output.hpp"
 
 namespace softrnic::link {
@@ -47,6 +48,7 @@ class IpReceiver {
   virtual std::optional<Drop> on_error(const net::DeliveryError& error) = 0;
 };
 
+/// What it does with a frame that arrives is in ip_host_input.cpp.
 class IpHost final : public net::IpLayer {
  public:
   static constexpr int kErrorsPerSecond = 100;
@@ -87,7 +89,7 @@ class IpHost final : public net::IpLayer {
 
   MutableBytes reserve_anew(const net::Flow& flow, net::Protocol protocol, size_t size, Time now);
   MutableBytes route(const net::Flow& flow, size_t frame_size, net::MacAddress& mac, Time now);
-  const net::IpAddress& next_hop(const net::IpAddress& destination) const;
+  net::Routes routes() const { return {settings_.addresses, settings_.gateways}; }
   size_t header_size() const;
   void write_header(Writer& out, const net::EthernetHeader& header, uint8_t traffic_class) const;
   void run_timers(IpReceiver& receiver, Time now);

@@ -17,6 +17,9 @@ inline constexpr uint16_t kDontFragment = 0x4000;
 
 inline constexpr uint8_t kDefaultHopLimit = 64;
 
+/// The low two bits of the traffic class (RFC 3168). Senders use ECT(0).
+enum class Ecn : uint8_t { kNotCapable = 0, kCapable = 2, kCongested = 3 };
+
 /// What the IP and UDP headers of one direction of a conversation have in common.
 struct Flow {
   IpAddress source;
@@ -33,6 +36,8 @@ struct Flow {
   /// Not on the wire. Nothing above repairs a loss, so a link that can see a full receiver waits.
   bool unreliable = false;
 
+  Ecn ecn() const { return Ecn(traffic_class & 3); }
+  void set_ecn(Ecn value) { traffic_class = uint8_t(traffic_class >> 2 << 2 | uint8_t(value)); }
   bool operator==(const Flow&) const = default;
 };
 

@@ -8,7 +8,6 @@ namespace {
 
 constexpr uint8_t kIpv4WithoutOptions = 0x45;
 constexpr uint16_t kFragmentBits = 0x3fff;
-constexpr size_t kVlanTagSize = 4;
 
 // In any byte order, a sound header adds up to a multiple of 0xffff (RFC 1071).
 bool has_sound_checksum(Bytes header) {

@@ -15,6 +15,7 @@ enum class EtherType : uint16_t { kIpv4 = 0x0800, kArp = 0x0806, kVlan = 0x8100,
 enum class Protocol : uint8_t { kIcmp = 1, kIgmp = 2, kTcp = 6, kUdp = 17, kIcmpv6 = 58 };
 
 inline constexpr size_t kEthernetHeaderSize = 14;
+inline constexpr size_t kVlanTagSize = 4;
 inline constexpr size_t kIpv4HeaderSize = 20;
 inline constexpr size_t kIpv4ChecksumOffset = 10;
 inline constexpr size_t kIpv6HeaderSize = 40;

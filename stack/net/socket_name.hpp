@@ -31,6 +31,9 @@ struct Binding {
     if (!name.address.is_unspecified()) return name.address == address;
     return name.address.is_v4() ? address.is_v4() : !(v6_only && address.is_v4());
   }
+  bool overlaps(const Binding& other) const {
+    return covers(other.name.address) || other.covers(name.address);
+  }
 };
 
 }  // namespace softrnic::net

@@ -11,11 +11,11 @@
 namespace softrnic::test {
 namespace {
 
+using net::Ecn;
 using roce::Dcqcn;
-using roce::Ecn;
 
 void mark(SimulatedNetwork::Packet& packet) {
-  if (roce::ecn_of(packet.flow) == Ecn::kCapable) packet.flow.traffic_class |= 3;
+  if (packet.flow.ecn() == Ecn::kCapable) packet.flow.set_ecn(Ecn::kCongested);
 }
 
 /// The network marks all that can be marked.
@@ -65,6 +65,7 @@ TEST(Ecn, AnUnreliableConnectionSlowsDownToo) {
   for (Host* host : {&pair.a, &pair.b}) host->attributes.path_mtu = IBV_MTU_4096;
   pair.connect();
   pair.move(IBV_WR_RDMA_WRITE, 4096);
+  EXPECT_EQ(pair.b.counters[Counter::kMarkedPackets], 1);
   EXPECT_EQ(pair.a.counters[Counter::kCnpsReceived], 1);
   EXPECT_GT(pair.move(IBV_WR_RDMA_WRITE, 1 << 20), 10ms);
 }
@@ -77,6 +78,7 @@ TEST(Ecn, WithoutItNothingIsMarkedAndCnpsAreOnlyCounted) {
   pair.run();
   EXPECT_LT(pair.move(IBV_WR_RDMA_WRITE, Node::kSize), 1ms);
   EXPECT_THAT(pair.traffic_classes, testing::ElementsAre(0));
+  EXPECT_EQ(pair.b.counters[Counter::kMarkedPackets], 0);
   EXPECT_EQ(pair.a.counters[Counter::kCnpsReceived], 1);
 }
 

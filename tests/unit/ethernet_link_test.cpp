@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/tcp/support.hpp"
+#include "verbs-provider/ports.hpp"
 
 namespace softrnic::link {
 namespace {
@@ -267,6 +268,18 @@ TEST(HeaderTemplate, WritesWhatWriteIpDoesForEveryLength) {
       ASSERT_TRUE(std::equal(expected.begin(), expected.end(), frame.begin())) << size;
     }
   }
+}
+
+TEST(Routes, RdmaCmSendsFromTheNetworkOfTheNextHop) {
+  const provider::Settings settings{.addresses = {cidr("192.0.2.1/24"), cidr("198.51.100.1/24")},
+                                    .gateways = {ip("198.51.100.254")}};
+  const auto source_for = [&](const char* remote) {
+    return provider::dpdk_source(settings, {}, ip(remote));
+  };
+  EXPECT_EQ(source_for("192.0.2.7"), ip("192.0.2.1"));
+  EXPECT_EQ(source_for("203.0.113.7"), ip("198.51.100.1"));
+  EXPECT_THROW(source_for("127.0.0.1"), Error);
+  EXPECT_THROW(source_for("2001:db8::7"), Error);
 }
 
 }  // namespace

@@ -2,11 +2,12 @@
 
 #include <fmt/core.h>
 
+#include "stack/net/socket_name.hpp"
+
 namespace softrnic::check {
 
 std::string Endpoint::to_string() const {
-  std::string text = address.to_string();
-  if (port) text = fmt::format(fmt::runtime(address.is_v4() ? "{}:{}" : "[{}]:{}"), text, *port);
+  const std::string text = port ? net::SocketName{address, *port}.to_string() : address.to_string();
   return qp ? fmt::format("{} QP {:#x}", text, *qp) : text;
 }
 

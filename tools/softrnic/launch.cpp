@@ -10,8 +10,8 @@
 #include "stack/base/text.hpp"
 #include "tools/softrnic/isolate.hpp"
 #include "verbs-provider/installation.hpp"
+#include "verbs-provider/options.hpp"
 #include "verbs-provider/ports.hpp"
-#include "verbs-provider/settings.hpp"
 
 namespace softrnic::cli {
 namespace {

@@ -13,7 +13,7 @@
 #include "tools/softrnic/port.hpp"
 #include "tools/softrnic/probe.hpp"
 #include "tools/softrnic/stats.hpp"
-#include "verbs-provider/settings.hpp"
+#include "verbs-provider/options.hpp"
 
 namespace softrnic::cli {
 namespace {

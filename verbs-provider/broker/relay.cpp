@@ -12,7 +12,8 @@ namespace {
 /// The frames that a member sends before the next has its turn.
 constexpr size_t kTurn = 16;
 constexpr Duration kSweepInterval = 30s;
-constexpr size_t kLongestHeaders = net::kEthernetHeaderSize + 4 + net::kIpv6HeaderSize;
+constexpr size_t kLongestHeaders =
+    net::kEthernetHeaderSize + net::kVlanTagSize + net::kIpv6HeaderSize;
 
 /// SIDR's answer, and the answer to a stray, carry no ID of their sender's.
 bool speaks_for(uint8_t slot, const roce::cm::Message& message) {

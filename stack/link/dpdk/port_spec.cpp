@@ -24,7 +24,9 @@ constexpr uint16_t kDefaultRingSize = 1024;
 /// What af_packet keeps in each frame besides the packet, rounded up.
 constexpr uint32_t kAfPacketOverhead = 128;
 
-uint32_t frame_size(uint32_t mtu) { return mtu + uint32_t{net::kEthernetHeaderSize} + 4; }
+uint32_t frame_size(uint32_t mtu) {
+  return mtu + uint32_t{net::kEthernetHeaderSize + net::kVlanTagSize};
+}
 
 std::string argument(const DpdkPortSpec& spec, const std::string& key) {
   const auto found = spec.arguments.find(key);

@@ -37,7 +37,7 @@ std::vector<Pattern> patterns_for(const DpdkRequest& request) {
   constexpr size_t kIpv4Destination = 16;
   constexpr size_t kIpv6Protocol = 6;
   constexpr size_t kIpv6Destination = 24;
-  const size_t start = net::kEthernetHeaderSize + (request.vlan != 0 ? 4 : 0);
+  const size_t start = net::kEthernetHeaderSize + (request.vlan != 0 ? net::kVlanTagSize : 0);
   std::vector<Pattern> patterns;
   const auto add = [&](net::EtherType type) -> Pattern& {
     Pattern& pattern = patterns.emplace_back();

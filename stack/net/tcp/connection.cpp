@@ -8,8 +8,6 @@ namespace {
 
 using enum Connection::State;
 
-constexpr uint8_t kEcnBits = 0x03;
-
 }  // namespace
 
 Connection::Connection(Context& context, const Flow& flow, const Origin& origin)
@@ -42,7 +40,8 @@ void Connection::set_user(StreamUser* user) {
 
 // RFC 3168 section 6.1.1: a TCP that has not negotiated ECN must not claim it.
 void Connection::set_traffic_class(uint8_t traffic_class) {
-  flow_.traffic_class = traffic_class & uint8_t(~kEcnBits);
+  flow_.traffic_class = traffic_class;
+  flow_.set_ecn(Ecn::kNotCapable);
 }
 
 MutableBytes Connection::reserve(size_t size) {

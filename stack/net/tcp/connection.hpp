@@ -1,8 +1,7 @@
 // One TCP connection: the state machine of RFC 9293.
 #pragma once
 
-#include <boost/intrusive/list.hpp>
-
+#include "stack/base/list.hpp"
 #include "stack/base/timers.hpp"
 #include "stack/net/icmp.hpp"
 #include "stack/net/stream.hpp"
@@ -27,11 +26,6 @@ struct Origin {
   uint32_t timestamp_offset = 0;
 };
 
-/// A place in one of the lists of `Context`, which the connection leaves when it is destroyed.
-template <typename Tag>
-using Hook =
-    boost::intrusive::list_base_hook<boost::intrusive::tag<Tag>,
-                                     boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 using SendHook = Hook<struct SendTag>;
 using NewsHook = Hook<struct NewsTag>;
 using AckHook = Hook<struct AckTag>;
@@ -204,10 +198,6 @@ class Connection : public Timer, public SendHook, public NewsHook, public AckHoo
   int error_ = 0;
 };
 
-template <typename ListHook>
-using ConnectionList = boost::intrusive::list<Connection, boost::intrusive::base_hook<ListHook>,
-                                              boost::intrusive::constant_time_size<false>>;
-
 /// What the connections of an endpoint share. One that is in no list is never visited.
 struct Context {
   Context(IpLayer& ip, const Settings& chosen, Counters& shared_counters)
@@ -224,10 +214,10 @@ struct Context {
   RingPool rings;
 
   TimerQueue<Connection> timers;
-  ConnectionList<SendHook> to_send;
-  ConnectionList<NewsHook> with_news;
+  List<Connection, SendTag> to_send;
+  List<Connection, NewsTag> with_news;
   /// All ACKs wait equally long, so this is in order of deadline.
-  ConnectionList<AckHook> delaying_ack;
+  List<Connection, AckTag> delaying_ack;
   /// The link has pushed back, and connections take turns in `to_send`.
   bool stalled = false;
 };

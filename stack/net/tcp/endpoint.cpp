@@ -155,7 +155,7 @@ std::optional<Drop> Endpoint::on_error(const DeliveryError& error) {
 
 size_t Endpoint::notify(Time now) {
   // News that a user makes in here waits for the next call, so that this one ends.
-  ConnectionList<NewsHook> batch;
+  List<Connection, NewsTag> batch;
   batch.swap(context_.with_news);
   size_t told = 0;
   for (; !batch.empty(); ++told) batch.front().notify(now);

@@ -50,10 +50,8 @@ std::vector<uint32_t> PortTable::ids_at(const IpAddress& address, uint16_t port)
 void PortTable::check_free(const Binding& binding, const Claim* self) const {
   for (auto [next, end] = claims_.equal_range(binding.name.port); next != end; ++next) {
     const Claim& other = *next->second;
-    const bool overlaps =
-        binding.covers(other.binding_.name.address) || other.binding_.covers(binding.name.address);
     const bool shares = binding.reuse && other.binding_.reuse && other.listener_ == nullptr;
-    if (&other != self && overlaps && !shares) {
+    if (&other != self && binding.overlaps(other.binding_) && !shares) {
       refuse(EADDRINUSE, "{} is in use; choose another port", binding.name.to_string());
     }
   }

@@ -56,7 +56,6 @@ inline constexpr uint8_t kPsh = 0x08;
 inline constexpr uint8_t kAck = 0x10;
 
 inline constexpr size_t kMinHeaderSize = 20;
-inline constexpr size_t kMaxHeaderSize = 60;
 /// What the timestamps take with their padding.
 inline constexpr size_t kTimestampsSize = 12;
 
@@ -78,7 +77,7 @@ struct Header {
 
   /// Whether any of these flags is set.
   bool has(uint8_t any) const { return (flags & any) != 0; }
-  /// As `write_segment` lays it out. The options must fit in `kMaxHeaderSize`.
+  /// As `write_segment` lays it out. The options must fit in 40 bytes.
   size_t size() const;
 
   bool operator==(const Header&) const = default;

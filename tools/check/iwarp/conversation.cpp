@@ -169,8 +169,7 @@ void Conversation::check_negotiation(Lane& lane, const mpa::StartupFrame& reques
   } else if (reply.enhancement && !request.enhancement) {
     ledger_.note(Topic::kMpaNegotiation, &lane, stamp,
                  "the Reply has IRD and ORD, which the Request has not asked for");
-  } else if (reply.enhancement && request.enhancement && reply.enhancement->peer_to_peer &&
-             !request.enhancement->peer_to_peer) {
+  } else if (reply.is_peer_to_peer() && !request.is_peer_to_peer()) {
     ledger_.note(Topic::kMpaNegotiation, &lane, stamp,
                  "the Reply has peer-to-peer mode, which the Request has not asked for");
   }

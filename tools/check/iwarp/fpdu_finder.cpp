@@ -7,9 +7,10 @@
 namespace softrnic::check {
 namespace {
 
-constexpr size_t kLengthSize = 2;
-constexpr size_t kCrcSize = 4;
-constexpr size_t kMarkerInterval = 512;
+using mpa::kCrcSize;
+using mpa::kLengthSize;
+using mpa::kMarkerInterval;
+
 /// No FPDU is shorter, and no DDP header ends later.
 constexpr size_t kFront = kLengthSize + ddp::kUntaggedHeaderSize;
 

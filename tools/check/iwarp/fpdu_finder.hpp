@@ -58,7 +58,9 @@ class FpduFinder {
   };
 
   mpa::Framing framing() const { return {crc_.value_or(false), markers_}; }
-  size_t length_offset(uint64_t position) const { return markers_ && position % 512 == 0 ? 4 : 0; }
+  size_t length_offset(uint64_t position) const {
+    return markers_ && position % mpa::kMarkerInterval == 0 ? mpa::kMarkerSize : 0;
+  }
   /// Nothing until the length field is among the bytes.
   std::optional<size_t> wire_size(Bytes front, uint64_t position) const;
 

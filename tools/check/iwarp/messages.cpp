@@ -7,23 +7,6 @@ namespace {
 
 using ddp::Opcode;
 
-/// The payload's size, for the messages that have a fixed one.
-std::optional<size_t> fixed_size(Opcode opcode) {
-  switch (opcode) {
-    case Opcode::kReadRequest:
-      return ddp::ReadRequest::kSize;
-    case Opcode::kAtomicRequest:
-      return ddp::AtomicRequest::kSize;
-    case Opcode::kAtomicResponse:
-      return ddp::AtomicResponse::kSize;
-    case Opcode::kImmediate:
-    case Opcode::kImmediateSolicited:
-      return ddp::kImmediateDataSize;
-    default:
-      return std::nullopt;
-  }
-}
-
 std::string_view advice_for(ddp::Cause cause) {
   using enum ddp::Cause;
   if (cause == kNoBuffer) return "; the receiver had no buffer posted";

@@ -42,7 +42,7 @@ void Conversation::take(const TcpSegment& segment) {
   }
   Lane& lane = *stream.lane;
   ledger_.see(lane, stamp);
-  if ((segment.cargo.flow.traffic_class & 3) == 3) {
+  if (segment.cargo.flow.ecn() == net::Ecn::kCongested) {
     ledger_.count(Topic::kEcnMark, &lane, stamp);
     flags |= Row::kCongested;
   }

@@ -14,12 +14,10 @@ using roce::Opcode;
 constexpr size_t kLeastPacket = kBthSize + kIcrcSize;
 constexpr size_t kMostHeaders = 48;
 constexpr size_t kMostPacket = kMostHeaders + kMostMtu + kIcrcSize;
-constexpr size_t kCnpReserved = 16;
 constexpr size_t kXrcHeaderSize = 4;
 
 constexpr uint8_t kServiceBits = 0xe0;
 constexpr uint8_t kReliableDatagram = 0x40;
-constexpr uint8_t kXrc = 0xa0;
 constexpr uint8_t kFirstVendorOpcode = 0xc0;
 constexpr auto kFlush = Opcode(0x1c);
 
@@ -147,7 +145,7 @@ RocePacket RoceDecoder::decode(const Cargo& cargo, Slice bytes, Stamp stamp, boo
 // The codec takes whole packets, and the rules take RC's opcodes. Others are rebuilt in that form.
 void RoceDecoder::parse(Slice bytes, RocePacket& packet) {
   const uint8_t code = bytes.kept[0];
-  packet.xrc = (code & kServiceBits) == kXrc;
+  packet.xrc = roce::service_of(Opcode(code)) == roce::Service::kXrc;
   packet.foreign = (code & kServiceBits) == kReliableDatagram || code >= kFirstVendorOpcode;
   const auto opcode = Opcode(packet.xrc ? code & ~kServiceBits : code);
   const roce::OpcodeInfo& info = roce::info_of(opcode);
@@ -176,7 +174,7 @@ void RoceDecoder::parse(Slice bytes, RocePacket& packet) {
     packet.defect = describe(*drop, plain, packet);
   } else if (kBthSize + rest.kept.size() >= info.header_size) {
     packet.known = RocePacket::Known::kAll;
-    if (opcode == Opcode::kCnp && packet.size() != kCnpReserved && !packet.snapped) {
+    if (opcode == Opcode::kCnp && packet.size() != roce::kCnpReservedSize && !packet.snapped) {
       packet.defect = {Topic::kCnpFormat,
                        fmt::format("a CNP has 16 bytes after its BTH, not {}", packet.size())};
     }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "rocev2/timing.hpp"
+
 namespace softrnic::check {
 namespace {
 
@@ -112,7 +114,7 @@ RoceLane* Handshakes::on_request(const Message& message, const Cargo& cargo, Sta
                  message.mtu);
   }
   // The path's time-out covers the way there and back.
-  handshake.ack_timeout = 4096ns * (int64_t{1} << message.ack_timeout);
+  handshake.ack_timeout = roce::timeout_of(message.ack_timeout);
   forth.lane.setup =
       fmt::format("path MTU {}, ACK time-out {}, retries {}, {}", handshake.mtu,
                   message.ack_timeout == 0 ? "none" : time_in_words(handshake.ack_timeout),

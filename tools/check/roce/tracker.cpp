@@ -8,8 +8,6 @@ using roce::Service;
 using roce::Syndrome;
 using Icrc = RocePacket::Icrc;
 
-constexpr uint8_t kCongestionExperienced = 3;
-
 bool is_datagram(const RocePacket& packet) { return service_of(packet.opcode) == Service::kUd; }
 
 LaneKey key_of(const Cargo& cargo, const RocePacket& packet) {
@@ -254,7 +252,7 @@ void RoceTracker::record(const Cargo& cargo, const RocePacket& packet, RoceLane*
   } else if (packet.defect) {
     ledger_.note(packet.defect->rule, lane, packet.stamp, "{}", packet.defect->message);
   }
-  if ((cargo.flow.traffic_class & kCongestionExperienced) == kCongestionExperienced) {
+  if (cargo.flow.ecn() == net::Ecn::kCongested) {
     ledger_.count(Topic::kEcnMark, lane, packet.stamp);
     row.flags |= Row::kCongested;
   }

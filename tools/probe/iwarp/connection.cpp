@@ -19,8 +19,7 @@ ddp::Header next_header(std::array<uint32_t, ddp::kQueueCount>& msns, Opcode opc
 Connection::Connection(IwarpBench& bench, Role our_role, const mpa::Agreement& agreement)
     : bench_(bench),
       framer_(agreement.framing_from(our_role)),
-      their_framing_(agreement.framing_from(our_role == Role::kInitiator ? Role::kResponder
-                                                                         : Role::kInitiator)),
+      their_framing_(agreement.framing_from(peer_of(our_role))),
       deframer_(their_framing_) {}
 
 // Sending.

@@ -13,10 +13,6 @@ const char* rtr_in_words(uint8_t kinds) {
   return kind == mpa::kWriteRtr ? "Write" : kind == mpa::kReadRtr ? "Read" : "Send";
 }
 
-bool is_peer_to_peer(const mpa::StartupFrame& frame) {
-  return frame.enhancement && frame.enhancement->peer_to_peer;
-}
-
 uint8_t rtr_of(const mpa::StartupFrame& frame) {
   return frame.enhancement.value_or(mpa::Enhancement()).rtr;
 }
@@ -98,8 +94,8 @@ const mpa::StartupFrame& Handshake::accept(const Data& private_data) {
   // RFC 6581 section 10.
   expect_value("the Reply's revision", request_.revision, reply_.revision);
   expect_value("the Reply's S flag", request_.enhancement ? 1 : 0, reply_.enhancement ? 1 : 0);
-  if (!is_peer_to_peer(request_)) {
-    expect_value("the Reply's peer-to-peer flag", 0, is_peer_to_peer(reply_) ? 1 : 0);
+  if (!request_.is_peer_to_peer()) {
+    expect_value("the Reply's peer-to-peer flag", 0, reply_.is_peer_to_peer() ? 1 : 0);
   } else if (rtr_of(reply_) == mpa::kNoRtr) {
     throw Skip("the device has no peer-to-peer mode");
   } else if ((rtr_of(request_) & rtr_of(reply_)) == 0) {

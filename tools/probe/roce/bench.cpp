@@ -9,7 +9,6 @@ namespace {
 
 namespace cm = roce::cm;
 
-constexpr uint8_t kCongestionExperienced = 3;
 constexpr size_t kMostUnread = 4096;
 constexpr uint16_t kFirstCmPort = 32768;
 
@@ -67,9 +66,9 @@ void RoceBench::transmit(uint32_t their_qp, std::span<const Packet> packets) {
 bool RoceBench::put(uint32_t their_qp, const Packet& packet) {
   const net::Flow ends{.source = setting().ours.address,
                        .destination = setting().theirs.address,
-                       .traffic_class = packet.congested ? kCongestionExperienced : uint8_t{0},
                        .interface = setting().ours.interface};
   net::Flow flow = roce::make_path(ends, our_qp_, their_qp, 0, link_->properties()).flow;
+  if (packet.congested) flow.set_ecn(net::Ecn::kCongested);
   // No segmentation offload, whose IPv4 IDs depend on the NIC, comes between a case and the wire.
   flow.stream = ++streams_;
   const size_t size = packet.payload.size();

@@ -159,7 +159,7 @@ void add_active_agreements(const Add& add) {
   add("request", "The Request's reserved flags are zero", [](IwarpBench& bench) {
     Handshake mpa(bench);
     const mpa::StartupFrame request = mpa.connect();
-    const bool peer_to_peer = request.enhancement && request.enhancement->peer_to_peer;
+    const bool peer_to_peer = request.is_peer_to_peer();
     bench.measure(
         "asks for",
         fmt::format("revision {}{}{}{}", request.revision, request.crc ? ", CRC" : "",

@@ -34,7 +34,7 @@ void expect_rejection(const CmMessage& rejection, cm::Reason reason) {
 Duration response_timeout_of(const cm::Message& request) {
   constexpr uint8_t kLongest = 22;
   if (request.remote_response_timeout > kLongest) throw Skip("its CM waits for over half a minute");
-  return cm::timeout_of(request.remote_response_timeout);
+  return roce::timeout_of(request.remote_response_timeout);
 }
 
 void add_passive_start(const Add& add) {
@@ -102,7 +102,7 @@ void add_passive_repeats(const Add& add) {
         const CmMessage first = cm.accept();
         const CmMessage second = cm.expect(kRep);
         bench.measure("REP time-out", second.time - first.time);
-        expect_wait(cm::timeout_of(kShortTimeout), second.time - accepted);
+        expect_wait(roce::timeout_of(kShortTimeout), second.time - accepted);
         expect_value("the communication ID", first.local_id, second.local_id);
         cm.transmit(cm.message(kRtu));
         cm.app().expect_cm_event(RDMA_CM_EVENT_ESTABLISHED);
@@ -171,7 +171,7 @@ void add_active_start(const Add& add) {
         expect_bytes("the remote GID", bench.setting().ours.address.gid(),
                      request.remote_gid.gid());
         expect_private_data(greeting, Bytes(request.private_data).subspan(cm::IpHeader::kSize));
-        bench.measure("rdma_cm's ACK time-out", cm::timeout_of(request.ack_timeout));
+        bench.measure("rdma_cm's ACK time-out", roce::timeout_of(request.ack_timeout));
         cm.transmit(cm.reply(welcome));
         expect_private_data(welcome,
                             cm.app().expect_cm_event(RDMA_CM_EVENT_ESTABLISHED).private_data);

@@ -7,9 +7,9 @@
 namespace softrnic::probe::on_roce {
 namespace {
 
-constexpr uint8_t kBecn = 0x40;
-
-Packet notification() { return {{.opcode = Opcode::kCnp, .congestion = kBecn}, Data(16)}; }
+Packet notification() {
+  return {{.opcode = Opcode::kCnp, .congestion = roce::kBecn}, Data(roce::kCnpReservedSize)};
+}
 
 // The CNP may come before the ACK or after it.
 void mark_a_write(RoceBench& bench) {
@@ -31,7 +31,7 @@ void mark_a_write(RoceBench& bench) {
     }
   }
   expect_like(notification(), *cnp);
-  expect_value("BECN", 1, (cnp->congestion & kBecn) != 0 ? 1 : 0);
+  expect_value("BECN", 1, (cnp->congestion & roce::kBecn) != 0 ? 1 : 0);
   bench.measure("CNP delay", cnp->time - sent);
 }
 

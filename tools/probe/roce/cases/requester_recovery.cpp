@@ -45,7 +45,7 @@ void add_timeouts(const Add& add) {
           const Packet first = rc.take(order);
           const Packet second = rc.take(order);
           bench.measure("time-out", second.time - first.time);
-          expect_wait(roce::cm::timeout_of(kShortTimeout), second.time - order.posted);
+          expect_wait(roce::timeout_of(kShortTimeout), second.time - order.posted);
           rc.finish(order);
         });
   }
