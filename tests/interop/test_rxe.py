@@ -32,6 +32,11 @@ def test_perftest_with_all_sizes(pair, ours, program):
     assert len(perftest_rows(output)) == 23
 
 
+def test_the_recipe_for_hardware(pair, ours):
+    flags = ["-m", "1024", "-t", "4", "--tclass=106", "-n", "20"]
+    assert len(perftest_rows(run_pair(*pair(ours), ["ib_write_bw", *PERFTEST, *flags]))) == 1
+
+
 @pytest.mark.parametrize("gid", ["0", "1"])
 def test_every_byte_arrives(pair, ours, gid, verify, stats):
     argv = [verify, "-x", gid, "-n", "6", "-u", "17"]

@@ -92,6 +92,7 @@ class Verifier {
       request.bind_mw = {
           window.get(), own_half.lkey, {region.get(), own_half.addr, 8, IBV_ACCESS_REMOTE_WRITE}};
       execute(request);
+      window->rkey = own_half.lkey;  // rxe finds the window by its present key.
       ibv_recv_wr receive{};
       ibv_recv_wr* bad = nullptr;
       require(ibv_post_recv(qp_.get(), &receive, &bad) == 0, "ibv_post_recv");
