@@ -58,6 +58,8 @@ void Responder::repeat_reply(const Packet& request) {
     if (!replies_.repeat(request)) counters_.drop(Drop::kOutOfSequence);
     return;
   }
+  // rxe takes an ACK with the PSN of a READ or atomic for its response, and completes it empty.
+  if (latest_is_answered_) ack_psn_ = request.psn;
   if (owed_ == Owed::kNothing) owed_ = Owed::kAck;
   hold_.release();
 }
@@ -163,6 +165,8 @@ void Responder::advance(const Packet& request, Time now) {
   const OpcodeInfo& info = request.info();
   const bool read = info.operation == Operation::kRead;
   expected_psn_ = expected_psn_ + (read ? path_.packets(request.remote.length) : 1);
+  ack_psn_ = expected_psn_.previous();
+  latest_is_answered_ = info.is_answered();
   not_ready_ = false;
 
   // A late packet can close a gap before its NAK has left. What overtook it is still missing.
@@ -214,7 +218,7 @@ bool Responder::send_owed(Outbox& out) {
   headers.psn = expected_psn_;
   std::optional<Counter> counter;
   if (owed_ == Owed::kAck) {
-    headers.psn = expected_psn_.previous();
+    headers.psn = ack_psn_;
     headers.syndrome = Syndrome::ack();
   } else if (owed_ == Owed::kSequenceNak) {
     headers.syndrome = Syndrome::nak(NakCode::kSequence);

@@ -67,6 +67,10 @@ class Responder {
 
   Psn expected_psn_;
   uint32_t msn_ = 0;
+  /// What the next ACK names.
+  Psn ack_psn_ = expected_psn_.previous();
+  /// The latest request to be carried out was a READ or an atomic.
+  bool latest_is_answered_ = false;
 
   Owed owed_ = Owed::kNothing;
   /// A NAK has named `expected_psn_`; the packets behind it get no answer.

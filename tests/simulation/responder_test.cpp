@@ -131,6 +131,21 @@ TEST_F(Forged, ARepeatedReadCannotTryOutKeys) {
   EXPECT_THAT(b.events, ElementsAre(IBV_EVENT_QP_ACCESS_ERR));
 }
 
+TEST_F(Forged, TheAckOfADuplicateNeverNamesAReadOrAnAtomic) {
+  uint32_t psn = 0;
+  for (const Opcode latest : {kReadRequest, kFetchAdd, kWriteOnly}) {
+    const roce::Headers write{.opcode = kWriteOnly, .ack_request = true, .psn = Psn(psn)};
+    inject(b, write);
+    inject(b, {.opcode = latest, .psn = Psn(psn + 1), .remote = range(0)});
+    run();
+    inject(b, write);
+    run();
+    EXPECT_THAT(sent_by(b).back(),
+                IsAcknowledge(Syndrome::ack(), latest == kWriteOnly ? psn + 1 : psn));
+    psn += 2;
+  }
+}
+
 TEST_F(Forged, PacketsThatHaveChangedPlacesNeedNoNak) {
   inject(b, {.opcode = kSendOnly, .ack_request = true, .psn = Psn(1)}, 8);
   inject(b, {.opcode = kSendOnly, .ack_request = true, .psn = Psn(0)}, 8);

@@ -165,7 +165,7 @@ uint16_t RoceBench::listen() {
 
 // A static peer.
 
-// An earlier run may have moved its PSN on. Whatever the answer is, it says where that is now.
+// An earlier run may have moved its PSN on.
 void RoceBench::use_static_peer(const StaticPeer& peer, bool expendable) {
   static_peer_ = peer;
   expendable_ = expendable;
@@ -184,6 +184,13 @@ void RoceBench::use_static_peer(const StaticPeer& peer, bool expendable) {
            describe(*answer));
   }
   static_psn_ = unanswered_ = answer->is_ack() ? answer->psn + 1 : answer->psn;
+  if (!answer->is_ack()) return;
+  // The ACK of a duplicate may name that duplicate. The NAK of a gap always names what is due.
+  constexpr uint32_t kFarAhead = 1 << 22;
+  const auto nak = knock(peer.qp, static_psn_ + kFarAhead, {peer.buffer, peer.rkey});
+  if (!nak || nak->defect || nak->syndrome != Syndrome::nak(NakCode::kSequence)) return;
+  knock(peer.qp, nak->psn, {peer.buffer, peer.rkey});
+  static_psn_ = unanswered_ = nak->psn + 1;
 }
 
 void RoceBench::will_fail_qp() {
