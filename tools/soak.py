@@ -11,7 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -155,15 +155,16 @@ class Soak:
                 setattr(self._outcome, name, getattr(self._outcome, name) + count)
 
 
-def by_quarter(samples: Sequence[int]) -> list[int]:
+def by_quarter(samples: Sequence[int],
+               summary: Callable[[Sequence[int]], int] = statistics.median_low) -> list[int]:
     size = max(len(samples) // 4, 1)
-    return [statistics.median_low(samples[start:start + size] or samples[-1:])
+    return [summary(samples[start:start + size] or samples[-1:])
             for start in range(0, 4 * size, size)]
 
 
-def is_flat(samples: Sequence[int], slack: int) -> bool:
+def is_flat(quarters: Sequence[int], slack: int) -> bool:
     """The first quarter is for warming up: time-wait alone takes a minute to fill."""
-    _, second, _, last = by_quarter(samples)
+    _, second, _, last = quarters
     return last <= second * 1.1 + slack
 
 
@@ -190,18 +191,22 @@ def main() -> int:
     add("--minutes", type=float, default=20)
     add("--seed", type=int, default=1)
     add("--pause", type=int, default=0, metavar="MS", help="between a thread's connections")
+    add("--samples", type=Path, metavar="FILE", help="write every sample there, as JSON")
     add("--build", type=Path, default=BUILD, metavar="DIR")
     arguments = parser.parse_args()
     build = arguments.build.resolve()
     with rig(arguments.link, arguments.transport, build) as (ends, owners):
         soak = Soak(ends, build / "tests/soak", arguments.seed, arguments.pause)
         outcome = soak.run(arguments.minutes * 60, owners)
+    if arguments.samples:
+        arguments.samples.write_text(json.dumps(asdict(outcome)))
+    outcome.kibibytes = by_quarter(outcome.kibibytes)
+    outcome.descriptors = by_quarter(outcome.descriptors)
+    # Each live connection holds its buffers, and only a leak raises the least.
+    outcome.heap_kibibytes = by_quarter(outcome.heap_kibibytes, min)
     flat = (is_flat(outcome.kibibytes, 1024) and is_flat(outcome.heap_kibibytes, 0)
             and is_flat(outcome.descriptors, 16))
-    print(json.dumps(asdict(outcome) | {"kibibytes": by_quarter(outcome.kibibytes),
-                                        "heap_kibibytes": by_quarter(outcome.heap_kibibytes),
-                                        "descriptors": by_quarter(outcome.descriptors),
-                                        "flat": flat}))
+    print(json.dumps(asdict(outcome) | {"flat": flat}))
     return 0 if flat else 1
 
 

@@ -46,7 +46,7 @@ def test_a_short_soak(on, prefix, two_hosts):
     ([100, 100, 110, 120, 130, 140, 150, 160], False),
 ])
 def test_a_soak_tells_growth_from_warming_up(samples, flat):
-    assert soak.is_flat(samples, slack=2) == flat
+    assert soak.is_flat(soak.by_quarter(samples), slack=2) == flat
 
 
 def pings_go_on(process):
