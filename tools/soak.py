@@ -88,8 +88,8 @@ class Soak:
         # largest size, and no caches of freed blocks, which malloc counts as in use.
         if side == 0 and not victim:
             end = end.with_options("--fast-recovery", "off")
-        return end.with_options("--fault", f"{fault},seed={seed}", "--log", "error").command(
-            "env", "GLIBC_TUNABLES=glibc.malloc.tcache_count=0",
+        end = end.with_options("--fault", f"{fault},seed={seed}", "--log", "error")
+        return ["env", "GLIBC_TUNABLES=glibc.malloc.tcache_count=0"] + end.command(
             str(self._program), "--seed", str(seed), "--pause", str(self._pause),
             "--threads", "2" if victim else "8",
             "--listen", end.rdma_address, str((VICTIM_PORTS if victim else STEADY_PORTS)[side]),

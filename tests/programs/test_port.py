@@ -63,9 +63,9 @@ def test_multicast_reaches_the_members_of_both_ports(shared):
 @pytest.mark.threads
 def test_the_c_interface_of_rdma_cm(on, shared, prefix):
     (end,) = on(shared[0])
-    argv = ["env", f"TEST_ADDRESS={end.dpdk_address}", str(prefix / "bin/cm_tests"),
-            "--gtest_filter=-*FiveThousandCycles*"]  # It waits out TIME-WAIT.
-    with started(end.command(*argv)) as tests:
+    # The cycles would wait out TIME-WAIT.
+    argv = end.command(str(prefix / "bin/cm_tests"), "--gtest_filter=-*FiveThousandCycles*")
+    with started(["env", f"TEST_ADDRESS={end.dpdk_address}", *argv]) as tests:
         assert "[  PASSED  ]" in tests.finish(300)
 
 

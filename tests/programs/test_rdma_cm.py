@@ -84,7 +84,8 @@ def test_perftest(on, link, program):
 def test_the_c_interface(on, link, prefix):
     end, _ = on(link)
     address = [f"TEST_ADDRESS={end.dpdk_address}"] if end.dpdk_address else []
-    with started(end.command("env", *address, str(prefix / "bin/cm_tests"))) as tests:
+    # `env` stays outside, because it hangs in `textdomain` if TSan is preloaded.
+    with started(["env", *address, *end.command(str(prefix / "bin/cm_tests"))]) as tests:
         assert "[  PASSED  ]" in tests.finish(300)
 
 

@@ -90,6 +90,9 @@ TEST_F(Verbs, AnIdleProcessOnSocketsDoesNotWake) {
 }
 
 TEST_F(Verbs, AChildDropsWhatItInheritedAndMayStartAfresh) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "TSan cannot follow threads that start after a fork";
+#endif
   ASSERT_TRUE(works());
   const auto child_is_sound = [&] {
     if (post(IBV_WR_RDMA_WRITE) != EIO || ibv_destroy_qp(client.get()) != 0) return false;
