@@ -34,7 +34,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
 endif()
 add_link_options(LINKER:--as-needed)
 if(SOFTRNIC_SANITIZE)
-  add_compile_options(-fsanitize=${SOFTRNIC_SANITIZE} -fno-sanitize-recover=all
+  # The vptr check needs a pipe, so it gives false alarms in tests that run out of descriptors.
+  add_compile_options(-fsanitize=${SOFTRNIC_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all
     -fno-omit-frame-pointer -g1)
   # ASan cannot see an index that leaves its span and stays within the allocation.
   add_compile_definitions(_GLIBCXX_ASSERTIONS)

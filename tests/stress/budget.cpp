@@ -64,8 +64,13 @@ size_t Famine::refusals() { return famine_refusals; }
 
 }  // namespace softrnic::test
 
+[[gnu::visibility("default"), gnu::noinline]] void* operator new(
+    size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  return softrnic::test::may_allocate() ? std::malloc(size) : nullptr;
+}
+
 [[gnu::visibility("default"), gnu::noinline]] void* operator new(size_t size) {
-  void* const memory = softrnic::test::may_allocate() ? std::malloc(size) : nullptr;
+  void* const memory = operator new(size, std::nothrow);
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }

@@ -1,5 +1,6 @@
 """Starts a server and its client, and reads what perftest prints."""
 
+import collections
 import contextlib
 import os
 import socket
@@ -50,10 +51,18 @@ def softrnic_end(host: Host, softrnic: Sequence[str], address: str = "127.0.0.1"
     return End(host.command(*softrnic, "run"), host.listens, address)
 
 
+_recent_ports: collections.deque[int] = collections.deque(maxlen=1000)
+
+
 def free_port(kind: socket.SocketKind = socket.SOCK_STREAM) -> int:
-    with socket.socket(type=kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Never a recent one, which may be in use in another network namespace."""
+    while True:
+        with socket.socket(type=kind) as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = int(probe.getsockname()[1])
+        if port not in _recent_ports:
+            _recent_ports.append(port)
+            return port
 
 
 def on_loopback(end: End) -> tuple[End, End]:

@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <optional>
+#include <tuple>
 
 #include "verbs-provider/abi/entry.hpp"
 #include "verbs-provider/nic.hpp"
@@ -31,7 +32,7 @@ class EventQueue {
     for (size_t left = std::erase_if(events_, unwanted); left != 0; --left) {
       eventfd_t one = 0;
       const iovec into{&one, sizeof one};
-      preadv2(counter_.get(), &into, 1, -1, RWF_NOWAIT);
+      std::ignore = preadv2(counter_.get(), &into, 1, -1, RWF_NOWAIT);
     }
   }
 
