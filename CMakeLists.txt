@@ -31,6 +31,8 @@ endif()
 add_compile_definitions(SOFTRNIC_VERSION="${PROJECT_VERSION}")
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_compile_options(-Wno-sign-conversion)  # GCC's -Wconversion leaves it out.
+  # Clang 19 blames the caller of std::stable_sort for what libstdc++ 12 uses inside it.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
 add_link_options(LINKER:--as-needed)
 if(SOFTRNIC_SANITIZE)

@@ -131,6 +131,9 @@ try:
 except PermissionError:
     pass
 rings = mmap.mmap(memory, 0)
+rings[0] = 100  # Empty frames. The owner's position is in the next cache line.
+while rings[64] != 100:
+    os.sched_yield()
 print("joined", flush=True)
 random.seed(1)
 for position in range(0, 2**31, 100):
