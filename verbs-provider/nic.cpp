@@ -12,11 +12,13 @@ struct Nic::Running {
   Running(const Settings& settings, const std::string& directory, Counters& counters)
       : wire(settings, directory, counters),
         backend(open_backend(settings, wire, counters)),
-        slow_task(backend->task(), settings.timer_stretch, Clock::now()) {}
+        slow_task(backend->task(), settings.timer_stretch, Clock::now()),
+        task(settings.timer_stretch == 1 ? backend->task() : slow_task) {}
 
   Wire wire;
   std::unique_ptr<Backend> backend;
   progress::SlowTask slow_task;
+  progress::ChoreTask task;
 };
 
 Nic::Nic(const Settings& settings, std::string library_directory)
@@ -39,8 +41,7 @@ rdma::Transport& Nic::transport() {
   if (!running_) {
     auto running = std::make_unique<Running>(settings_, library_directory_, counters_);
     running->wire.on_link_change = [this](bool up) { on_link_change(up); };
-    worker_.start(settings_.timer_stretch == 1 ? running->backend->task() : running->slow_task,
-                  settings_.poll_core);
+    worker_.start(running->task, settings_.poll_core);
     running_ = std::move(running);
   }
   return running_->backend->transport();
@@ -50,13 +51,20 @@ std::optional<net::MacAddress> Nic::mac() const {
   return running_ ? running_->wire.mac() : std::nullopt;
 }
 
+void Nic::add_chore(progress::Chore& chore) { running_->task.add(chore); }
+
+const rdma::QueuePair* Nic::find_qp(uint32_t number) const {
+  const auto found = qps_.find(number);
+  return found != qps_.end() ? found->second.first : nullptr;
+}
+
 void Nic::on_link_change(bool up) {
   link_is_up_ = up;
   port_events_.announce_link(up);
 }
 
 void Nic::on_qp_created(rdma::QueuePair& qp, const char* device) {
-  qps_[&qp] = device;
+  qps_[qp.number()] = {&qp, device};
   counters_.add(Counter::kQpsCreated);
 }
 
@@ -71,11 +79,11 @@ Snapshot Nic::snapshot() {
                  {devices_.begin(), devices_.end()},
                  {},
                  counters_};
-  for (const auto& [qp, device] : qps_) {
-    taken.qps.push_back({device, qp->number(), qp->setup().type, qp->attributes(),
-                         qp->sends().size(), qp->receives().size(), qp->totals()});
+  for (const auto& [number, entry] : qps_) {
+    const auto& [qp, device] = entry;
+    taken.qps.push_back({device, number, qp->setup().type, qp->attributes(), qp->sends().size(),
+                         qp->receives().size(), qp->totals()});
   }
-  std::ranges::sort(taken.qps, {}, &Snapshot::Qp::number);
   if (running_) running_->wire.count_captured(taken.counters);
   return taken;
 }

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "stack/base/counters.hpp"
+#include "stack/progress/chore_task.hpp"
 #include "stack/progress/worker.hpp"
 #include "stack/rdma/queue_pair.hpp"
 #include "verbs-provider/port_events.hpp"
@@ -39,6 +40,10 @@ class Nic {
   /// Opens the link at the first call, so that a program that only queries needs no UDP port.
   rdma::Transport& transport();
   std::optional<net::MacAddress> mac() const;
+  /// Only once the link is open.
+  void add_chore(progress::Chore& chore);
+  /// Null if no QP has that number.
+  const rdma::QueuePair* find_qp(uint32_t number) const;
 
   PortEvents& port_events() { return port_events_; }
   /// A link with its own IP has gone down or come up.
@@ -50,7 +55,7 @@ class Nic {
 
   void on_opened(const char* device) { devices_.emplace(device); }
   void on_qp_created(rdma::QueuePair& qp, const char* device);
-  void on_qp_destroyed(rdma::QueuePair& qp) { qps_.erase(&qp); }
+  void on_qp_destroyed(rdma::QueuePair& qp) { qps_.erase(qp.number()); }
   void on_qp_failure();
 
   /// Ends the connections that rdma_cm has made.
@@ -69,8 +74,8 @@ class Nic {
   uint32_t generation_ = fork_generation();
   Counters counters_;
   std::set<std::string> devices_;
-  /// With their devices' names.
-  std::map<rdma::QueuePair*, const char*> qps_;
+  /// By number, with their devices' names.
+  std::map<uint32_t, std::pair<rdma::QueuePair*, const char*>> qps_;
   PortEvents port_events_;
   std::atomic<bool> link_is_up_{true};
   rdma::KeyTable keys_;

@@ -28,12 +28,17 @@ class CompletionQueue {
   size_t capacity() const { return entries_.capacity(); }
   bool empty() const { return entries_.empty(); }
   bool overflowed() const { return overflowed_; }
+  /// Whether the program last found it empty, and a success has come since.
+  bool has_news() const {
+    return found_empty_ && !empty() && entries_.front().status == IBV_WC_SUCCESS;
+  }
 
   /// Returns false, now and from then on, if there is no room.
   bool push(const ibv_wc& completion, bool solicited);
   /// Into `Completion` or `ibv_wc`. Returns how many there were.
   template <typename Entry>
   size_t pop(std::span<Entry> completions) {
+    found_empty_ = empty();
     const size_t count = std::min(completions.size(), entries_.size());
     for (Entry& completion : completions.first(count)) {
       completion = entries_.front();
@@ -61,6 +66,7 @@ class CompletionQueue {
   Events events_;
   Armed armed_ = Armed::kNo;
   bool overflowed_ = false;
+  bool found_empty_ = false;
 };
 
 }  // namespace softrnic::rdma

@@ -273,6 +273,20 @@ TEST(DISABLED_Victim, ConnectsAndWaits) {
   while (true) events.next();
 }
 
+TEST_F(Connected, ADisconnectionWaitsBrieflyForAPollerToTakeItsCompletion) {
+  connect();
+  post_receive();
+  ibv_wc completion{};
+  ASSERT_EQ(ibv_poll_cq(server_cq.get(), 1, &completion), 0);
+  ASSERT_EQ(run(IBV_WR_SEND, 8), IBV_WC_SUCCESS);
+  const auto start = std::chrono::steady_clock::now();
+  ASSERT_EQ(rdma_disconnect(client.get()), 0);
+  while (events.expect(RDMA_CM_EVENT_DISCONNECTED).id != server.get()) {
+  }
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(100));
+  EXPECT_EQ(await(server_cq.get()).status, IBV_WC_SUCCESS);
+}
+
 TEST_F(Cm, ThePeerOfAKilledProcessIsDisconnectedAndItsPortIsFree) {
   if (!has_kernel_addresses()) GTEST_SKIP();
   setenv("TEST_PORT", std::to_string(port_of(listener)).c_str(), 1);

@@ -166,7 +166,8 @@ def run_client(argv: Sequence[str], server: Process, seconds: float = 120) -> st
         with started(argv) as asking:
             return asking.finish(seconds)
     except RuntimeError as error:
-        raise RuntimeError(f"{error}\nThe server said:\n{server.output()}") from None
+        raise RuntimeError(f"{error}\nThe server (status {server.popen.poll()}) said:\n"
+                           f"{server.output()}") from None
 
 
 def run_pair(server: End, client: End, argv: Sequence[str], seconds: float = 120) -> str:

@@ -232,7 +232,7 @@ class Call {
     Id& id = with_port(command.id);
     if (command.conn_param.valid == 0) return id.connector().confirm();
     id.uid = command.uid;
-    id.connector().accept(port_of(id), read_parameters(command.conn_param));
+    id.accept(port_of(id), read_parameters(command.conn_param));
   }
 
   void reject(const rdma_ucm_reject& command) {
@@ -243,9 +243,7 @@ class Call {
                 command.reason != 0 ? command.reason : kConsumerReject);
   }
 
-  void disconnect(const rdma_ucm_disconnect& command) {
-    service_.find_id(command.id).connector().disconnect();
-  }
+  void disconnect(const rdma_ucm_disconnect& command) { service_.find_id(command.id).disconnect(); }
 
   void notify(const rdma_ucm_notify& command) {
     if (command.event != IBV_EVENT_COMM_EST) refuse(EINVAL, "the event must be IBV_EVENT_COMM_EST");

@@ -9,6 +9,8 @@ namespace {
 constexpr uint32_t kMaxBacklog = 1024;
 constexpr int kKnocks = 2s / rdma::kKnockPause;
 constexpr int kBriefKnocks = 300ms / rdma::kKnockPause;
+/// Longer than a busy host keeps a runnable thread waiting.
+constexpr Duration kLongestHold = 100ms;
 
 }  // namespace
 
@@ -43,6 +45,18 @@ void Id::connect(const rdma::Port& from, const rdma::ConnectionParameters& param
   connector().connect(route, from, parameters);
   state = State::kConnected;
   active_ = true;
+  qp_number_ = parameters.qp_number;
+}
+
+void Id::accept(const rdma::Port& from, const rdma::ConnectionParameters& parameters) {
+  connector().accept(from, parameters);
+  qp_number_ = parameters.qp_number;
+}
+
+void Id::disconnect() {
+  qp_number_.reset();
+  release_disconnection();
+  connector().disconnect();
 }
 
 rdma::Connector& Id::connector() const {
@@ -75,8 +89,35 @@ bool Id::has_option(uint32_t name) const {
   return found != options.end() && found->second != 0;
 }
 
-// Until it is accepted, the library could not tell whose event it is.
+// With hardware, a program that polls has its last completions well before the peer can disconnect.
+// Here one turn of the engine can bring both, and libfabric destroys the QP if it sees the event
+// first.
 void Id::on_event(const rdma::CmEvent& event) {
+  release_disconnection();
+  if (event.type != rdma::CmEventType::kDisconnected || !has_news()) return report(event);
+  held_status_ = event.status;
+  held_until_ = Clock::now() + kLongestHold;
+  owner_.nic().add_chore(*this);
+}
+
+bool Id::has_news() const {
+  const rdma::QueuePair* const qp = qp_number_ ? owner_.nic().find_qp(*qp_number_) : nullptr;
+  const auto in = [](const rdma::CompletionQueue* cq) { return cq != nullptr && cq->has_news(); };
+  return qp != nullptr && (in(qp->setup().send_cq) || in(qp->setup().receive_cq));
+}
+
+void Id::attend(Time now) {
+  if (now >= held_until_ || !has_news()) release_disconnection();
+}
+
+void Id::release_disconnection() {
+  if (!is_linked()) return;
+  unlink();
+  report({rdma::CmEventType::kDisconnected, held_status_});
+}
+
+// Until it is accepted, the library could not tell whose event it is.
+void Id::report(const rdma::CmEvent& event) {
   if (uid == 0) return;
   if (active_ && (event.type == rdma::CmEventType::kConnectResponse ||
                   event.type == rdma::CmEventType::kEstablished)) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <set>
 
+#include "stack/progress/chore_task.hpp"
 #include "verbs-provider/cm/channel.hpp"
 #include "verbs-provider/cm/marshal.hpp"
 
@@ -13,7 +14,7 @@ namespace softrnic::cm {
 class Service;
 
 /// The RNIC's lock guards it.
-class Id final : public rdma::ConnectorUser {
+class Id final : public rdma::ConnectorUser, private progress::Chore {
  public:
   enum class State : uint8_t { kIdle, kBound, kListening, kResolved, kRouted, kConnected };
 
@@ -28,6 +29,8 @@ class Id final : public rdma::ConnectorUser {
   void bind(const net::SocketName& name);
   void listen(uint32_t backlog);
   void connect(const rdma::Port& from, const rdma::ConnectionParameters& parameters);
+  void accept(const rdma::Port& from, const rdma::ConnectionParameters& parameters);
+  void disconnect();
   /// Throws if the ID has none.
   rdma::Connector& connector() const;
   /// Ends whatever it has begun.
@@ -68,6 +71,10 @@ class Id final : public rdma::ConnectorUser {
 
  private:
   bool has_option(uint32_t name) const;
+  bool has_news() const;
+  void attend(Time now) override;
+  void release_disconnection();
+  void report(const rdma::CmEvent& event);
 
   Service& owner_;
   std::unique_ptr<rdma::Connector> connector_;
@@ -76,6 +83,11 @@ class Id final : public rdma::ConnectorUser {
   size_t backlog_ = 0;
   bool active_ = false;
   std::optional<Reached::iterator> reached_;
+  /// Of the connection, until the program itself disconnects.
+  std::optional<uint32_t> qp_number_;
+  /// While its chore is linked, the status of the event that it holds back, and until when.
+  int held_status_ = 0;
+  Time held_until_;
 };
 
 inline bool is_request(const rdma_ucm_event_resp& event) {
