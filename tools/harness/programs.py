@@ -166,7 +166,7 @@ def run_client(argv: Sequence[str], server: Process, seconds: float = 120) -> st
         with started(argv) as asking:
             return asking.finish(seconds)
     except RuntimeError as error:
-        raise RuntimeError(f"{error}\nThe server (status {server.popen.poll()}) said:\n"
+        raise RuntimeError(f"{error}\nThe server said, with status {server.popen.poll()}:\n"
                            f"{server.output()}") from None
 
 
