@@ -73,8 +73,14 @@ void Connection::await_request(Listener listener, Time now) {
   deadline_ = now + kPeerLimit;
 }
 
-void Connection::on_connected(Time /*now*/) {
+void Connection::on_connected(Time now) {
   if (state_ != State::kConnecting) return;
+  // Where nobody listens, TCP may choose that very port for us, and then connects it to itself.
+  const net::SocketName local = stream_->local();
+  if (local.port == route_.remote.port && local.address == route_.remote.address) {
+    stream_->abort();
+    return on_end(ECONNREFUSED, now);
+  }
   startup_frame_ = mpa::build_startup(request_);
   enter(State::kAwaitingReply, kReplyLimit);
 }

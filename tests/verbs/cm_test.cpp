@@ -115,6 +115,21 @@ TEST_F(Cm, NoListenerIsARejection) {
             is_iwarp(client) ? -ECONNREFUSED : 8);
 }
 
+TEST_F(Cm, AClientsOwnPortIsNoListener) {
+  const Id client = client_events.create_id();
+  sockaddr_storage address = socket_address(own_address(), 0);
+  ASSERT_EQ(rdma_bind_addr(client.get(), generic(address)), 0);
+  address = socket_address(own_address(), port_of(client));
+  ASSERT_EQ(rdma_resolve_addr(client.get(), nullptr, generic(address), kPatience), 0);
+  client_events.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+  ASSERT_EQ(rdma_resolve_route(client.get(), kPatience), 0);
+  client_events.expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
+  add_qp(client.get());
+  ASSERT_EQ(rdma_connect(client.get(), nullptr), 0);
+  EXPECT_EQ(client_events.expect(RDMA_CM_EVENT_REJECTED).status,
+            is_iwarp(client) ? -ECONNREFUSED : 8);
+}
+
 TEST_F(Cm, AServerThatListensAgainIsWaitedFor) {
   const auto first = connect();
   const uint16_t port = port_of(std::exchange(listener, own_id(nullptr)));
