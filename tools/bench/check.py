@@ -4,6 +4,7 @@ import argparse
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -53,9 +54,13 @@ def compare(commands: dict[str, list[str]], rounds: int) -> list[Cost]:
 def record(ends: tuple[End, End], capture: Path, path_mtu: int, megabytes: int) -> None:
     """Leaves the whole capture, and its first tenth beside it."""
     messages = max(megabytes * 10**6 // MESSAGE_BYTES, 5)
+    # Slowly, since a capture leaves out what the disk cannot take.
     run_pair(ends[0], ends[1].with_options("--capture", str(capture)),
              ["ib_write_bw", "-F", "-x", "1", "-s", str(MESSAGE_BYTES), "-m", str(path_mtu),
-              "-n", str(messages), "--noPeak"], seconds=600)
+              "-n", str(messages), "--noPeak", "--rate_limit=1", "--rate_limit_type=SW"],
+             seconds=600)
+    if capture.stat().st_size < messages * MESSAGE_BYTES:
+        sys.exit(f"{capture} lacks packets: set TMPDIR to a disk that takes 1 Gb/s")
     frames = json.loads(subprocess.check_output([SOFTRNIC, "check", capture, "--json"]))["frames"]
     subprocess.run(["editcap", "-F", "nsecpcap", "-r", capture, capture.with_stem("tenth"),
                     f"1-{frames // 10}"], check=True)
