@@ -47,6 +47,7 @@ add_library(shim SHARED
   abi/completions.cpp
   abi/devices.cpp
   abi/domains.cpp
+  abi/eal_hooks.cpp
   abi/entry.cpp
   abi/extended_cqs.cpp
   abi/extended_qps.cpp

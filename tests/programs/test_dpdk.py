@@ -28,10 +28,31 @@ def test_poll_core_pins_our_thread_and_eal_leaves_the_programs_alone(memif, pref
     cores = os.sched_getaffinity(0)
     end = memif[0].with_options("--poll-core", str(max(cores)))
     with started(end.command(str(prefix / "bin/stream"))) as process:
-        wait_for(lambda: "ready" in process.output(), "the program")
-        affinity = {(task / "comm").read_text().strip(): os.sched_getaffinity(int(task.name))
+        def threads():
+            return {(task / "comm").read_text().strip(): int(task.name)
                     for task in Path(f"/proc/{process.popen.pid}/task").iterdir()}
-    assert (affinity["softrnic"], affinity["stream"]) == ({max(cores)}, cores)
+
+        wait_for(lambda: "ready" in process.output(), "the program")
+        wait_for(lambda: "softrnic" in threads(), "our thread to name itself")
+        assert os.sched_getaffinity(threads()["softrnic"]) == {max(cores)}
+        assert os.sched_getaffinity(process.popen.pid) == cores
+
+
+def test_no_descriptor_passes_to_a_child_once_a_peer_has_come(memif, prefix):
+    stream = str(prefix / "bin/stream")
+    with started(memif[0].with_options("--log", "debug").command(stream)) as server:
+        wait_for(lambda: "ready" in server.output(), "the server")
+        with started(memif[1].command(stream, "::ffff:192.0.2.1")):
+            wait_for(lambda: "unknown_qp" in server.output(), "traffic")
+            flags = {int(info.name): int(info.read_text().split()[3], 8)
+                     for info in Path(f"/proc/{server.popen.pid}/fdinfo").iterdir()}
+    assert {fd for fd in flags if not flags[fd] & os.O_CLOEXEC} == {0, 1, 2}
+
+
+def test_the_programs_own_epoll_still_passes_to_a_child(loopback):
+    script = "import ctypes, os; print(os.get_inheritable(ctypes.CDLL(None).epoll_create(1)))"
+    with started(loopback[0].command("/usr/bin/python3", "-c", script)) as program:
+        assert program.finish().strip() == "True"
 
 
 def test_unsegmented_gso_packets_are_explained(veth, af_packet, prefix):

@@ -70,7 +70,8 @@ TEST_F(Verbs, OurThreadsBlockSignalsAndOurDescriptorsCloseOnExec) {
   }
   for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
     const int fd = std::stoi(entry.path().filename());
-    EXPECT_TRUE(fd <= STDERR_FILENO || fcntl(fd, F_GETFD) == FD_CLOEXEC) << fs::read_symlink(entry);
+    // One that another thread has closed since the listing gives -1.
+    EXPECT_TRUE(fd <= STDERR_FILENO || fcntl(fd, F_GETFD) != 0) << fs::read_symlink(entry);
   }
   EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1) << "the broker is not our child";
 }
