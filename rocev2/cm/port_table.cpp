@@ -17,7 +17,10 @@ uint16_t PortTable::claim(uint32_t id, uint16_t space, net::Binding binding) {
   if (binding.name.port == 0) binding.name.port = find_free_port(space);
   const uint64_t service = service_id(space, binding.name.port);
   check_conflicts(service, {id, binding});
-  by_id_[id] = claims_.emplace(service, Claim{id, binding});
+  // Allocated first: if memory ran out after the claim, nothing could release it.
+  decltype(by_id_) entry{{id, claims_.end()}};
+  entry.at(id) = claims_.emplace(service, Claim{id, binding});
+  by_id_.merge(entry);
   return binding.name.port;
 }
 

@@ -129,6 +129,18 @@ TEST_P(Shortage, RefusesNewConnections) {
   EXPECT_TRUE(works());
 }
 
+TEST_P(Shortage, RefusesABindAndLeavesItsPortFree) {
+  const uint16_t port = port_of(events.listen(own_address()));
+  sockaddr_storage address = socket_address(own_address(), port);
+  const size_t failures = failures_of(GetParam(), [&](Budget& budget) {
+    rdma_cm_id* id = nullptr;
+    require(rdma_create_id(events.get(), &id, nullptr, RDMA_PS_TCP) == 0, "an ID");
+    const auto owned = own_id(id);
+    require(budget(rdma_bind_addr, id, generic(address)) == 0, "rdma_bind_addr");
+  });
+  EXPECT_TRUE(failures > 0 || GetParam() == Resource::kDescriptors);
+}
+
 TEST_P(Shortage, LeavesTheDataPathAlone) {
   ASSERT_TRUE(works());
   const Famine famine;
