@@ -165,7 +165,9 @@ TEST_F(StarvedThread, LosesARequestToConnectButNoConnection) {
   }
   EXPECT_TRUE(writes(target(), 8, region->rkey));
   const auto later = events.listen(own_address());
-  const auto next = near.resolve(own_address(), port_of(later));
+  // The lost request's rejection may reach `near` at any time.
+  const EventChannel other;
+  const auto next = other.resolve(own_address(), port_of(later));
   ASSERT_EQ(rdma_create_qp_ex(next.get(), &init), 0);
   ASSERT_EQ(rdma_connect(next.get(), &parameters), 0);
   for (bool arrived = false; !arrived;) {
