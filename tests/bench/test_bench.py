@@ -11,9 +11,11 @@ from bench.rig import Pacer
 from bench.schedule import in_order, run
 from bench.table import table
 from bench.verdict import Row, Target
+from harness import programs
 
 BANDWIDTH = " #bytes #iterations BW peak[MB/sec] BW average[MB/sec] MsgRate[Mpps]\n {}\n---\n"
 LATENCY = " #bytes #iterations t_min t_max t_typical t_avg t_stdev 99% 99.9%\n {}\n---\n"
+BAD_CLOCK = "Correlation coefficient r^2: 0.5 < 0.9"
 UCX = "iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,overall_bw,avg_mr,overall_mr\n{}\n"
 OURS, THEIRS = floors.GSO_STREAM, floors.TCP_STREAM
 
@@ -24,9 +26,14 @@ def test_perftests_megabytes_are_binary():
     assert seconds == pytest.approx(0.5)
 
 
-def test_a_log_line_may_cut_into_the_results():
-    line = "8 5 0.00 1.00 0.25softrnic: a warning\n"
-    assert parse("ib_write_bw", BANDWIDTH.format(line))[0][Quantity.RATE] == 0.25
+@pytest.mark.parametrize("warning", ["softrnic: a warning", BAD_CLOCK])
+@pytest.mark.parametrize("rest", ["", "\n---\n"])
+def test_a_warning_does_not_cut_into_the_results(warning, rest):
+    script = 'printf " #bytes\\n 8 5 0.00 1.00 0.25"; echo "$0" >&2; printf %s "$1"'
+    with programs.started(["sh", "-c", script, warning, rest]) as process:
+        output = process.finish()
+    assert programs.perftest_rows(output) == [[8, 5, 0, 1, 0.25]]
+    assert warning in output.splitlines()
 
 
 def test_a_latency_is_half_a_round_trip():
@@ -43,8 +50,14 @@ def test_no_figure_is_an_error(line):
 
 def test_a_figure_from_an_untimed_clock_is_refused():
     with pytest.raises(BadClock):
-        parse("ib_write_bw", "Correlation coefficient r^2: 0.5 < 0.9\n"
-              + BANDWIDTH.format("8 5 0.00 1.00 1.0"))
+        parse("ib_write_bw", BANDWIDTH.format("8 5 0.00 1.00 1.0") + BAD_CLOCK)
+
+
+def test_a_run_with_an_untimed_clock_is_repeated(monkeypatch):
+    outputs = iter([BANDWIDTH.format("8 5 0 0 0") + BAD_CLOCK, BANDWIDTH.format("8 5 0 7.5 1")])
+    monkeypatch.setattr(programs, "run_pair", lambda *_: next(outputs))
+    end = programs.End([], bool)
+    assert programs.bandwidth((end, end), "ib_write_bw", 5) == 7.5
 
 
 def test_ucx_takes_the_whole_run_and_not_its_last_interval():

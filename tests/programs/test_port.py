@@ -83,8 +83,8 @@ def test_four_members_run_at_once_and_outlive_one_that_is_killed(owned):
             pairs.append((serving, asking))
 
         def all_make_progress():
-            before = [len(asking.output()) for _, asking in pairs]
-            wait_for(lambda: all(asking.output().count("ping data", start) > 50
+            before = [asking.output().count("ping data") for _, asking in pairs]
+            wait_for(lambda: all(asking.output().count("ping data") > start + 50
                                  for (_, asking), start in zip(pairs, before)), "pings", 60)
 
         all_make_progress()

@@ -50,8 +50,8 @@ def test_a_soak_tells_growth_from_warming_up(samples, flat):
 
 
 def pings_go_on(process):
-    before = len(process.output())
-    wait_for(lambda: process.output().count("ping data", before) > 200, "more pings", 60)
+    before = process.output().count("ping data")
+    wait_for(lambda: process.output().count("ping data") > before + 200, "more pings", 60)
 
 
 @pytest.mark.parametrize("off, back", [

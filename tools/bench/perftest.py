@@ -1,7 +1,6 @@
 """Unmodified perftest on softrnic: as it is, under loss, with many QPs and while capturing."""
 
 import json
-import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,9 @@ from bench.experiment import (
     BadSample, Experiment, Quantity, Sample, gigabits, require_positive, size_name,
 )
 from bench.rig import Rig
-from harness.programs import End, connection_flags, perftest_rows, run_pair
+from harness.programs import End, connection_flags, has_bad_clock, perftest_rows, run_timed
 
 FEWEST_ITERATIONS = 5
-CLOCK_ATTEMPTS = 5
 SNAP_BYTES = 128
 # Leaving packets out would be a cheap way to be fast. A few miss the file as the process exits.
 MOST_UNCAPTURED = 0.001
@@ -25,10 +23,9 @@ class BadClock(BadSample):
 
 def parse(program: str, output: str) -> tuple[Sample, float]:
     """The figures, and the seconds that they cover."""
-    if "Correlation coefficient" in output:
+    if has_bad_clock(output):
         raise BadClock(output)
-    # A line of our log can land in the middle of one of perftest's.
-    rows = perftest_rows(re.sub(r"softrnic: .*\n", "", output))
+    rows = perftest_rows(output)
     if len(rows) != 1:
         raise BadSample(f"not one line of results in:\n{output}")
     if program.endswith("_lat"):
@@ -46,12 +43,7 @@ def measure(ends: tuple[End, End], argv: list[str], iterations: int) -> tuple[Sa
     if argv[0].endswith("_bw"):
         # Finding the peak takes quadratic time. perftest itself gives it up on long runs.
         argv.append("--noPeak")
-    for _ in range(CLOCK_ATTEMPTS - 1):
-        try:
-            return parse(argv[0], run_pair(*ends, argv))
-        except BadClock:
-            continue
-    return parse(argv[0], run_pair(*ends, argv))
+    return parse(argv[0], run_timed(ends, argv))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / os.environ.get("TEST_BUILD", "build")
 PERFTESTS = [f"ib_{operation}_{kind}" for operation in ("send", "write", "read", "atomic")
              for kind in ("bw", "lat")]
+CLOCK_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,17 @@ def on_memif(end: End, directory: Path) -> tuple[End, End]:
 
 
 class Process:
-    def __init__(self, argv: Sequence[str], log: IO[str]) -> None:
-        self.popen = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=log, stderr=log)
+    def __init__(self, argv: Sequence[str], stdout: IO[str], stderr: IO[str]) -> None:
+        self.popen = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr)
         self._argv = argv
-        self._log = Path(log.name)
+        self._files = Path(stderr.name), Path(stdout.name)
 
     def output(self) -> str:
-        return self._log.read_text()
+        """Standard error, then standard output. In one file, a warning could split a line."""
+        warnings, results = (file.read_text() for file in self._files)
+        if warnings and results and not warnings.endswith("\n"):
+            warnings += "\n"
+        return warnings + results
 
     def finish(self, seconds: float = 120) -> str:
         """Closes its input and returns its output. Raises unless it exits with 0 in time."""
@@ -100,8 +105,8 @@ class Process:
 
 @contextlib.contextmanager
 def started(argv: Sequence[str]) -> Iterator[Process]:
-    with tempfile.NamedTemporaryFile("a") as log:
-        process = Process(argv, log)
+    with tempfile.NamedTemporaryFile("a") as stdout, tempfile.NamedTemporaryFile("a") as stderr:
+        process = Process(argv, stdout, stderr)
         with process.popen:
             try:
                 yield process
@@ -190,6 +195,20 @@ def perftest_rows(output: str) -> list[list[float]]:
     return [[float(cell) for cell in row] for row in rows]
 
 
+def has_bad_clock(output: str) -> bool:
+    """Whether perftest failed to time its cycle counter, as it does when it is preempted."""
+    return "Correlation coefficient" in output
+
+
+def run_timed(ends: tuple[End, End], argv: Sequence[str]) -> str:
+    """Runs perftest for its figures, and again if a bad clock has made them zero or infinite."""
+    for _ in range(CLOCK_ATTEMPTS):
+        output = run_pair(*ends, argv)
+        if not has_bad_clock(output):
+            break
+    return output
+
+
 def connection_flags(end: End) -> list[str]:
     return ["-R"] if "iwarp" in end.options else ["-x", "1"]
 
@@ -197,11 +216,11 @@ def connection_flags(end: End) -> list[str]:
 def latency(ends: tuple[End, End], program: str, iterations: int) -> tuple[float, float]:
     """The median and the mean in microseconds, for 8 bytes."""
     argv = [program, "-F", *connection_flags(ends[0]), "-s", "8", "-n", str(iterations)]
-    row = perftest_rows(run_pair(*ends, argv))[0]
+    row = perftest_rows(run_timed(ends, argv))[0]
     return row[4], row[5]
 
 
 def bandwidth(ends: tuple[End, End], program: str, iterations: int) -> float:
     """The average in Gb/s, for 64 KiB at path MTU 4096."""
     argv = [program, "-F", *connection_flags(ends[0]), "-s", "65536", "-n", str(iterations)]
-    return perftest_rows(run_pair(*ends, [*argv, "-m", "4096", "--report_gbits", "--noPeak"]))[0][3]
+    return perftest_rows(run_timed(ends, [*argv, "-m", "4096", "--report_gbits", "--noPeak"]))[0][3]
