@@ -38,7 +38,8 @@ add_unit(unit_tests parts
   unit/fault_test.cpp
   unit/memory_test.cpp
   unit/pci_device_test.cpp
-  unit/relay_test.cpp)
+  unit/relay_test.cpp
+  unit/thread_test.cpp)
 target_link_libraries(unit_tests PRIVATE provider PkgConfig::pcap GTest::gmock_main rapidcheck)
 target_compile_definitions(unit_tests PRIVATE SOFTRNIC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 

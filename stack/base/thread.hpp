@@ -2,14 +2,19 @@
 #pragma once
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 #include <utility>
 
 namespace softrnic {
 
 /// Starts a named thread that takes none of the program's signals, nor do threads that it starts.
+///
+/// Returns once the thread has a heap. glibc maps one at a thread's first `malloc`, and the program
+/// may be about to rewrite `mmap` and `munmap` in place, as libfabric does after opening a device.
 template <typename Body>
 std::thread start_thread(const char* name, Body body) {
   struct BlockSignals {
@@ -22,10 +27,20 @@ std::thread start_thread(const char* name, Body body) {
     sigset_t saved{};
   };
   const BlockSignals blocked;
-  return std::thread([name, body = std::move(body)]() mutable {
+  // Not a promise: an abandoned one allocates, so a lack of memory here would end the process.
+  sem_t has_heap;
+  sem_init(&has_heap, 0, 0);
+  std::thread thread([name, &has_heap, body = std::move(body)]() mutable {
     pthread_setname_np(pthread_self(), name);
+    void* volatile first = std::malloc(1);
+    std::free(first);
+    sem_post(&has_heap);
     body();
   });
+  while (sem_wait(&has_heap) != 0) {
+  }
+  sem_destroy(&has_heap);
+  return thread;
 }
 
 }  // namespace softrnic
