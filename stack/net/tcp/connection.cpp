@@ -45,9 +45,10 @@ void Connection::set_traffic_class(uint8_t traffic_class) {
 }
 
 MutableBytes Connection::reserve(size_t size) {
-  const MutableBytes room = may_send_data() ? sender_.queue().reserve(size) : MutableBytes();
-  if (room.empty()) pushed_back_ = true;
-  return room;
+  if (may_send_data() && (sender_.queue().packs(size) || sender_.has_room(context_->stalled)))
+    return sender_.queue().reserve(size);
+  pushed_back_ = true;
+  return {};
 }
 
 void Connection::flush(Time now) {
@@ -106,7 +107,7 @@ void Connection::notify(Time now) {
   NotifyHook::unlink();
   if (user_ != nullptr && std::exchange(owes_on_connected_, false)) user_->on_connected(now);
   if (reassembly_.waiting() > 0) deliver_waiting(now);
-  if (user_ != nullptr && pushed_back_ && may_send_data() && sender_.queue().has_room()) {
+  if (user_ != nullptr && pushed_back_ && may_send_data() && sender_.has_room(context_->stalled)) {
     pushed_back_ = false;
     user_->on_writable();
   }

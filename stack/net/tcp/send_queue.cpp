@@ -39,7 +39,6 @@ bool SendQueue::has_room() const {
 MutableBytes SendQueue::reserve(size_t size) {
   reserved_ = size;
   if (packs(size)) return {chunks_.back().storage.get() + chunks_.back().size, size};
-  if (!has_room()) return {};
   if (size > segment_size_) return pool_->staging().first(size);
   return {pool_->peek().storage.get(), size};
 }

@@ -74,7 +74,9 @@ class SendQueue {
   void set_segment_size(size_t size) { segment_size_ = size; }
 
   bool has_room() const;
-  /// These two behave as in `Stream`. `commit` returns the record's size.
+  /// Whether a record of this size goes into the last chunk, and so needs no room.
+  bool packs(size_t size) const;
+  /// These two behave as in `Stream`, but never push back. `commit` returns the record's size.
   MutableBytes reserve(size_t size);
   size_t commit();
   void push_control(uint8_t flag) { push(0).control = flag; }
@@ -99,7 +101,6 @@ class SendQueue {
 
  private:
   Chunk& push(size_t size);
-  bool packs(size_t size) const;
 
   ChunkPool* pool_;
   size_t most_chunks_;

@@ -182,6 +182,13 @@ void Sender::reduce_window() {
 
 // What leaves next.
 
+bool Sender::has_room(bool link_is_stalled) const {
+  constexpr size_t kSegmentsAhead = 4;
+  const size_t window = link_is_stalled ? 0 : std::min<size_t>(congestion_.window(), window_);
+  const size_t open = window - std::min(window, queue_.bytes(kInFlight));
+  return queue_.has_room() && queue_.bytes(kUnsent) < open + kSegmentsAhead * queue_.segment_size();
+}
+
 bool Sender::has_work() const { return queue_.bytes(kUnsent) + queue_.bytes(kLost) > 0; }
 
 Chunk* Sender::next(Time now) {

@@ -39,6 +39,9 @@ class Sender {
   void repeat_syn();
   void stop();
 
+  /// Whether the queue should take another record. Data that cannot leave soon is better left in
+  /// the user's memory than copied to buffers that grow cold.
+  bool has_room(bool link_is_stalled) const;
   bool has_work() const;
   /// Returns the chunk to send, or null when there is none or a window forbids it.
   Chunk* next(Time now);
