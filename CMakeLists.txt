@@ -23,6 +23,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers)
+# Pairing two counters in one vector register costs more than it saves.
+add_compile_options(-fno-tree-slp-vectorize)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # The same instruction set. Generic tuning clears each packet's headers with a slow `rep stos`.
   add_compile_options(-mtune=skylake)
@@ -39,7 +41,7 @@ if(SOFTRNIC_SANITIZE)
   add_compile_options(-fsanitize=${SOFTRNIC_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all
     -fno-omit-frame-pointer -g1)
   # ASan cannot see an index that leaves its span and stays within the allocation.
-  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS SOFTRNIC_SANITIZED)
   add_link_options(-fsanitize=${SOFTRNIC_SANITIZE})
 else()
   # Clang leaves a sanitizer's symbols undefined in a shared library.

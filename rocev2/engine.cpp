@@ -36,9 +36,53 @@ net::Flow Engine::resolve(const ibv_ah_attr& address, const rdma::Port& port) co
   return flow;
 }
 
-[[gnu::flatten]] void Engine::receive(net::Datagram& datagram, Time now) {
-  counters.add(Counter::kPacketsReceived);
-  counters.add(Counter::kBytesReceived, datagram.payload.size());
+void Engine::receive(net::Datagram& datagram, Time now) {
+  receive_with_followers(datagram, {}, now);
+}
+
+// Nearly every packet comes from where its QP's last one did, and is the one that the QP expects.
+[[gnu::flatten]] size_t Engine::receive_with_followers(net::Datagram& datagram,
+                                                       const net::Burst& burst, Time now) {
+  static constexpr net::Burst kAlone;
+  Endpoint* const endpoint = scheduler.find(net::destination_qp(datagram.payload));
+  if (endpoint == nullptr || !endpoint->peer_flow().carries(datagram)) {
+    receive_unfamiliar(datagram, now);
+    return 0;
+  }
+  const IcrcPrefix& prefix = endpoint->peer_flow().prefix();
+  const uint32_t error = prefix.error(datagram.payload, datagram.ip_id);
+  if (!ip_ids_.verify(datagram, error, now)) {
+    count_received(datagram);
+    discard(datagram, Drop::kBadIcrc);
+    return 0;
+  }
+  // Behind one wrong guess at an IPv4 ID, the next is likely to be wrong too.
+  const size_t taken =
+      endpoint->receive_expected({datagram, error == 0 ? burst : kAlone, prefix}, now);
+  if (taken == 0) {
+    receive_unexpected(*endpoint, datagram, now);
+    return 0;
+  }
+  count_received(datagram, taken);
+  endpoint->count_arrival(datagram, taken);
+  if (taken > 1 && datagram.ip_id_is_guess && datagram.flow.source.is_v4())
+    ip_ids_.on_guessed({datagram.ip_id_of_follower(taken - 1), datagram.ip_flags}, now);
+  return taken - 1;
+}
+
+[[gnu::flatten, gnu::noinline]] void Engine::receive_unexpected(Endpoint& endpoint,
+                                                                const net::Datagram& datagram,
+                                                                Time now) {
+  count_received(datagram);
+  Packet packet;
+  if (const auto drop = admit_headers(Opcode(datagram.payload.front()), datagram.payload, packet))
+    return counters.drop(*drop);
+  endpoint.count_arrival(datagram);
+  endpoint.receive(packet, datagram, now);
+}
+
+[[gnu::flatten, gnu::noinline]] void Engine::receive_unfamiliar(net::Datagram& datagram, Time now) {
+  count_received(datagram);
   Packet packet;
   if (const auto drop = admit(datagram, packet, ip_ids_, now)) return discard(datagram, *drop);
   if (datagram.flow.ecn() == net::Ecn::kCongested) counters.add(Counter::kMarkedPackets);
@@ -50,32 +94,15 @@ net::Flow Engine::resolve(const ibv_ah_attr& address, const rdma::Port& port) co
   endpoint->receive(packet, datagram, now);
 }
 
-size_t Engine::receive_followers(const net::Datagram& latest, const net::Burst& burst, Time now) {
-  const auto offset = size_t(latest.payload.data() - burst.frame.data());
-  if (latest.payload.size() < kBthSize || latest.flow.ecn() == net::Ecn::kCongested ||
-      !Followers::follows(burst.rest.front(), burst.frame, offset)) {
-    return 0;
-  }
-  Packet model;
-  if (admit_headers(latest.payload, model) || !can_lead(model.opcode)) return 0;
-  Endpoint* const endpoint = scheduler.find(model.destination_qp);
-  if (endpoint == nullptr) return 0;
-  Followers followers(latest, model, burst);
-  endpoint->receive_followers(followers, latest.flow, now);
-  const size_t count = followers.taken();
-  counters.add(Counter::kPacketsReceived, count);
-  counters.add(Counter::kBytesReceived, count * latest.payload.size());
-  endpoint->count_arrival(latest, count);
-  if (count != 0 && latest.ip_id_is_guess && latest.flow.source.is_v4())
-    ip_ids_.on_guessed({followers.ip_id(), latest.ip_flags}, now);
-  return count;
+void Engine::count_received(const net::Datagram& datagram, size_t times) {
+  counters.add(Counter::kPacketsReceived, times);
+  counters.add(Counter::kBytesReceived, times * datagram.payload.size());
 }
 
 [[gnu::cold, gnu::noinline]] void Engine::discard(const net::Datagram& datagram, Drop reason) {
   counters.drop(reason);
   if (reason != Drop::kBadIcrc) return;
-  const uint32_t number = Reader(datagram.payload.subspan(net::kQpnOffset)).u24();
-  if (const Endpoint* const named = scheduler.find(number)) {
+  if (const Endpoint* const named = scheduler.find(net::destination_qp(datagram.payload))) {
     named->qp().count(rdma::PortCounter::kBadCrcs);
   }
 }
@@ -90,17 +117,24 @@ size_t Engine::receive_followers(const net::Datagram& latest, const net::Burst& 
 }
 
 size_t Engine::transmit(net::DatagramSender& sender, Time now) {
+  const bool has_work =
+      scheduler.has_work() || backlogs.needs_review() || cm_.has_messages() || next_timer() <= now;
+  return has_work ? run_round(sender, now) : 0;
+}
+
+[[gnu::noinline]] size_t Engine::run_round(net::DatagramSender& sender, Time now) {
   Outbox out(sender, counters, now);
   scheduler.transmit(out, turns_before_cm_);
-  transmit_cm(out);
-  backlogs.review(scheduler.qp_count() + cm_.communications(), now);
+  if (cm_.has_messages() || cm_.next_deadline() <= now || turns_before_cm_ <= rdma::kMaxQps)
+    transmit_cm(out);
+  if (backlogs.needs_review()) backlogs.review(scheduler.qp_count() + cm_.communications(), now);
   resume_ = out.blocked() ? now + kPushBackPause : kAtOnce;
   return out.sent();
 }
 
 // The CM comes last, so that a DREQ does not overtake the ACKs that its QP owes. If the QPs have
 // filled the link, the CM waits for only one more turn of each.
-void Engine::transmit_cm(Outbox& out) {
+[[gnu::noinline]] void Engine::transmit_cm(Outbox& out) {
   const bool was_full = out.blocked();
   if (cm_.has_messages() || cm_.next_deadline() <= out.now()) cm_.transmit(out);
   if (!was_full || !cm_.has_messages()) {
@@ -112,7 +146,7 @@ void Engine::transmit_cm(Outbox& out) {
 
 Time Engine::next_deadline() const {
   const bool idle = !scheduler.has_work() && !cm_.has_messages();
-  return std::min({idle ? kNever : resume_, scheduler.next_timer(), cm_.next_deadline()});
+  return idle ? next_timer() : std::min(resume_, next_timer());
 }
 
 }  // namespace softrnic::roce

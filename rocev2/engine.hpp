@@ -22,7 +22,8 @@ class Engine final : public rdma::Transport, public net::DatagramEngine, private
   net::Flow resolve(const ibv_ah_attr& address, const rdma::Port& port) const override;
 
   void receive(net::Datagram& datagram, Time now) override;
-  size_t receive_followers(const net::Datagram& latest, const net::Burst& burst, Time now) override;
+  size_t receive_with_followers(net::Datagram& datagram, const net::Burst& burst,
+                                Time now) override;
   bool has_qp(uint32_t number) const override { return scheduler.find(number) != nullptr; }
   size_t transmit(net::DatagramSender& sender, Time now) override;
   Time next_deadline() const override;
@@ -46,9 +47,14 @@ class Engine final : public rdma::Transport, public net::DatagramEngine, private
   using Context::uses_ecn;
 
  private:
+  void receive_unfamiliar(net::Datagram& datagram, Time now);
+  void receive_unexpected(Endpoint& endpoint, const net::Datagram& datagram, Time now);
+  void count_received(const net::Datagram& datagram, size_t times = 1);
   void discard(const net::Datagram& datagram, Drop reason);
   void receive_for_group(const Packet& packet, const net::Datagram& datagram, Time now);
+  size_t run_round(net::DatagramSender& sender, Time now);
   void transmit_cm(Outbox& out);
+  Time next_timer() const { return std::min(scheduler.next_timer(), cm_.next_deadline()); }
 
   cm::Manager cm_;
   Groups groups_;

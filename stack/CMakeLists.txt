@@ -33,7 +33,8 @@ add_library(stack_memory STATIC
   memory/piece.cpp
   memory/pin.cpp
   memory/range_tree.cpp
-  memory/signal_deferral.cpp)
+  memory/signal_deferral.cpp
+  memory/word_copy.cpp)
 target_link_libraries(stack_memory PUBLIC stack_base)
 
 add_library(stack_rdma STATIC

@@ -23,7 +23,7 @@ add_unit(unit_tests roce
   engines/congestion_test.cpp
   engines/errors_test.cpp
   engines/fast_recovery_test.cpp
-  engines/followers_test.cpp
+  engines/run_test.cpp
   engines/hardware_replay_test.cpp
   engines/operations_test.cpp
   engines/qp_states_test.cpp

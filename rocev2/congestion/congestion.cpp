@@ -20,9 +20,10 @@ void Congestion::start(bool ecn) {
   if (path_.flow.ecn() != net::Ecn::kNotCapable) dcqcn_.on_cnp(now);
 }
 
-void Congestion::send_cnp(Outbox& out) {
+[[gnu::noinline]] void Congestion::send_cnp(Outbox& out) {
   Path path = path_;
   path.flow.traffic_class = kCnpTrafficClass;
+  path.flow_id = net::FlowId::kNone;
   Headers headers{.opcode = Opcode::kCnp, .migrated = false, .congestion = kBecn};
   const auto zeros = [](MutableBytes reserved) {
     Writer(reserved).zeros(reserved.size());

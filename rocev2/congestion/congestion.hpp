@@ -33,8 +33,8 @@ class Congestion {
   template <typename Send>
   bool transmit(Outbox& out, Send send) {
     if (owes_cnp_) send_cnp(out);
-    const uint32_t burst =
-        dcqcn_.is_limiting() ? dcqcn_.allowance(path_.mtu, kBurst, out.now()) : kBurst;
+    const uint32_t burst = dcqcn_.is_limiting() ? dcqcn_.allowance(path_.mtu, kBurst, out.now())
+                                                : burst_for(path_.mtu);
     paused_ = burst == 0;
     const uint64_t before = out.bytes();
     const bool more = send(burst);

@@ -43,7 +43,7 @@ void Dcqcn::on_cnp(Time now) {
   last_cut_ = now;
 }
 
-uint32_t Dcqcn::allowance(uint32_t size, uint32_t most, Time now) {
+[[gnu::noinline]] uint32_t Dcqcn::allowance(uint32_t size, uint32_t most, Time now) {
   if (now < next_send_) return 0;
   if (recovery_.timer >= kPeriod) increase();
   if (!is_limiting()) return most;
@@ -55,7 +55,7 @@ uint32_t Dcqcn::allowance(uint32_t size, uint32_t most, Time now) {
 // On a slow port a full queue is milliseconds long, and the rate alone would swing between filling
 // and emptying it. With a window, each QP stops as soon as it has queued a period's worth. On a
 // long path the window binds instead of the rate, which then grows until the window suits.
-uint64_t Dcqcn::window(uint32_t size) const {
+[[gnu::noinline]] uint64_t Dcqcn::window(uint32_t size) const {
   return kLeastWindow + uint64_t(rate_ * Seconds(kPeriod).count() / 8 / size);
 }
 
@@ -76,7 +76,7 @@ void Dcqcn::increase() {
 }
 
 // A slow QP gets at most one CNP for each packet, so a packet earns at most one increase.
-void Dcqcn::charge(uint64_t bytes) {
+[[gnu::noinline]] void Dcqcn::charge(uint64_t bytes) {
   const auto time = std::chrono::ceil<Duration>(Seconds(8 * double(bytes) / rate_));
   next_send_ += time;
   recovery_.bytes += bytes;

@@ -57,6 +57,7 @@ class Backlogs {
   void review(size_t receivers, Time now) {
     may_pause_ = qps_behind_ != 0 && (qps_behind_ == receivers || now < brief_pause_end_);
   }
+  bool needs_review() const { return qps_behind_ != 0 || may_pause_; }
 
   bool pauses_link() const { return may_pause_ && (qps_full_ != 0 || bytes_ >= kMostInAll); }
   size_t bytes() const { return bytes_; }

@@ -10,11 +10,19 @@ namespace softrnic::roce {
 
 /// A requester or responder sends at most this many packets before the next QP has its turn.
 inline constexpr uint32_t kBurst = 64;
+/// A connection with a short path MTU sends twice as many, which halves a socket's system calls.
+constexpr uint32_t burst_for(uint32_t path_mtu) { return path_mtu <= 1024 ? 2 * kBurst : kBurst; }
 
 class Outbox {
  public:
   Outbox(net::DatagramSender& sender, Counters& counters, Time now)
       : sender_(sender), counters_(counters), now_(now) {}
+  Outbox(const Outbox&) = delete;
+  Outbox& operator=(const Outbox&) = delete;
+  ~Outbox() {
+    counters_.add(Counter::kPacketsSent, sent_);
+    counters_.add(Counter::kBytesSent, bytes_);
+  }
 
   Time now() const { return now_; }
   size_t sent() const { return sent_; }
@@ -23,25 +31,22 @@ class Outbox {
   bool blocked() const { return blocked_; }
 
   /// `fill` writes the payload, or returns false to abandon the packet. The ICRC is taken from
-  /// the copy, so it is right even if the program is changing the memory. A caller that sends
-  /// many of one size brings their `prefix`.
+  /// the copy, so it is right even if the program is changing the memory.
   template <typename Fill>
-  bool send(const Path& path, Headers& headers, size_t payload_size, Fill fill,
-            const IcrcPrefix* prefix = nullptr) {
-    const auto room = sender_.reserve(path.flow, packet_size(headers.opcode, payload_size), now_);
-    if (!room) {
+  bool send(const Path& path, Headers& headers, size_t payload_size, Fill fill) {
+    const size_t size = packet_size(headers.opcode, payload_size);
+    const net::Room room = sender_.reserve_for(path.flow_id, path.flow, size, now_);
+    if (room.payload == nullptr) {
       blocked_ = true;
       return false;
     }
     headers.destination_qp = path.remote_qp;
-    if (!fill(write_packet(room->payload, headers, payload_size))) return false;
-    prefix != nullptr ? prefix->seal(room->payload, room->ip_id)
-                      : seal(room->payload, path.flow, room->ip_id);
+    const MutableBytes packet(room.payload, size);
+    if (!fill(write_packet(packet, headers, payload_size))) return false;
+    path.icrc.seal(packet, room.ip_id);
     sender_.commit();
     ++sent_;
-    bytes_ += room->payload.size();
-    counters_.add(Counter::kPacketsSent);
-    counters_.add(Counter::kBytesSent, room->payload.size());
+    bytes_ += size;
     return true;
   }
 

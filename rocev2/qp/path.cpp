@@ -86,7 +86,7 @@ Path make_path(net::Flow flow, uint32_t local_qp, uint32_t remote_qp, uint32_t m
   flow.source_port = link.source_port.value_or(source_port_for(flow));
   flow.destination_port = link.udp_port;
   flow.stream = remote_qp;
-  return {flow, remote_qp, mtu};
+  return {.flow = flow, .remote_qp = remote_qp, .mtu = mtu, .icrc = IcrcPrefix(flow)};
 }
 
 Path connected_path(const rdma::QueuePair& qp, const rdma::Port& port,
@@ -97,6 +97,7 @@ Path connected_path(const rdma::QueuePair& qp, const rdma::Port& port,
   net::Flow& flow = path.flow;
   if (link.spread_source_port && flow.source != flow.destination) {
     flow.source_port = link.spread_source_port(source_port_for(flow)).value_or(flow.source_port);
+    path.icrc = IcrcPrefix(flow);
   }
   const ibv_qp_type type = qp.setup().type;
   if (type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV) path.service = Service::kXrc;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "rocev2/wire/icrc.hpp"
 #include "rocev2/wire/opcode.hpp"
 #include "stack/net/datagram.hpp"
 #include "stack/rdma/queue_pair.hpp"
@@ -16,6 +17,9 @@ struct Path {
   uint32_t remote_qp = 0;
   uint32_t mtu = 0;
   Service service = Service::kRc;
+  /// This follows from the flow's addresses and ports.
+  IcrcPrefix icrc;
+  net::FlowId flow_id = net::FlowId::kNone;
 
   bool is_answered_by(const net::Flow& other) const {
     return other.source == flow.destination && other.destination == flow.source;

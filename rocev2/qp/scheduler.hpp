@@ -5,7 +5,8 @@
 
 #include "rocev2/qp/backlogs.hpp"
 #include "rocev2/qp/outbox.hpp"
-#include "rocev2/wire/followers.hpp"
+#include "rocev2/qp/peer_flow.hpp"
+#include "rocev2/wire/run.hpp"
 #include "stack/base/turns.hpp"
 
 namespace softrnic::roce {
@@ -27,9 +28,9 @@ class Endpoint : public rdma::Endpoint, public Timer, public Hook<Ready>, public
   void on_send_posted() final;
 
   virtual void receive(const Packet& packet, const net::Datagram& datagram, Time now) = 0;
-  /// Takes as many as it can in one step. The link offers the others singly.
-  virtual void receive_followers(Followers& /*followers*/, const net::Flow& /*flow*/,
-                                 Time /*now*/) {}
+  /// A run has come on the `peer_flow`. Returns how many of its packets the QP has taken. The
+  /// first of the others is given to `receive`.
+  virtual size_t receive_expected(const Run& /*run*/, Time /*now*/) { return 0; }
   /// Returns true if the QP has more to send at once.
   virtual bool transmit(Outbox& out) = 0;
   virtual Time next_deadline() const = 0;
@@ -37,6 +38,7 @@ class Endpoint : public rdma::Endpoint, public Timer, public Hook<Ready>, public
   virtual void send_ack(Outbox& /*out*/) {}
 
   rdma::QueuePair& qp() const { return qp_; }
+  PeerFlow& peer_flow() { return peer_flow_; }
   void count_arrival(const net::Datagram& datagram, size_t times = 1) const {
     qp_.count(rdma::PortCounter::kPacketsReceived, times);
     qp_.count(rdma::PortCounter::kBytesReceived, times * datagram.payload.size());
@@ -51,6 +53,7 @@ class Endpoint : public rdma::Endpoint, public Timer, public Hook<Ready>, public
   Context& context_;
   rdma::QueuePair& qp_;
   uint32_t number_;
+  PeerFlow peer_flow_;
 };
 
 class Scheduler {
@@ -84,7 +87,9 @@ class Scheduler {
     if (is_owed == endpoint.Hook<Owing>::is_linked()) return;
     is_owed ? owing_.push_back(endpoint) : endpoint.Hook<Owing>::unlink();
   }
-  void release_acks() { acks_lead_ = !owing_.empty(); }
+  void release_acks() {
+    if (!owing_.empty()) acks_lead_ = true;
+  }
   /// Also drops the timer of an ACK that has left already, which would cut a sleep short.
   void release_held() {
     release_acks();
@@ -128,6 +133,9 @@ struct Context {
   bool recovers_fast = true;
   /// An ACK may wait for the program's reply only if it is sent even when the process dies.
   bool holds_acks = true;
+  uint64_t flow_ids = 0;
+
+  net::FlowId new_flow_id() { return net::FlowId(++flow_ids); }
 };
 
 inline void Endpoint::wake() { context_.scheduler.wake(*this); }

@@ -15,6 +15,7 @@ uint32_t RcEndpoint::opcodes() const {
 
 void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   const ibv_qp_state state = qp().state();
+  peer_flow().forget();
   if (state < IBV_QPS_RTR || state == IBV_QPS_ERR) {
     requester_.reset();
     forwarder_.reset();
@@ -26,6 +27,7 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   if (makes_path(previous, state)) {
     path_ = connected_path(qp(), port, context().link);
     congestion_.start(context().uses_ecn);
+    path_.flow_id = context().new_flow_id();
     if (!responder_) {
       responder_.emplace(qp(), path_, context().counters,
                          context().recovers_fast ? &reorder_pool_ : nullptr);
@@ -48,6 +50,7 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   if (packet.opcode == Opcode::kCnp) return congestion_.on_cnp(now);
   if (service_of(packet.opcode) != path_.service) return counters.drop(Drop::kBadOpcode);
   if (as_rc(packet.opcode) != Opcode::kAck) congestion_.on_data(datagram.flow, now);
+  if (path_.service == Service::kRc && qp().is_established()) peer_flow().learn(datagram.flow);
 
   if (!packet.info().is_response()) {
     if (path_.service == Service::kXrc) return on_xrc_request(packet, datagram.payload, now);
@@ -60,16 +63,16 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   after_arrival(now);
 }
 
-void RcEndpoint::receive_followers(Followers& followers, const net::Flow& flow, Time now) {
-  if (!responder_ || path_.service != Service::kRc || !path_.is_answered_by(flow)) return;
-  if (!followers.model().info().is_response()) {
-    responder_->on_followers(followers, now);
-    context().requests += followers.taken();
-    if (followers.taken() != 0) qp().on_request_arrived();
+[[gnu::flatten]] size_t RcEndpoint::receive_expected(const Run& run, Time now) {
+  size_t taken = 0;
+  if (!info_of(run.opcode()).is_response()) {
+    taken = responder_->on_run(run, now);
+    context().requests += taken;
   } else if (requester_) {
-    requester_->on_followers(followers, now);
+    taken = requester_->on_run(run, now);
   }
-  if (followers.taken() != 0) after_arrival(now);
+  if (taken != 0) after_arrival(now);
+  return taken;
 }
 
 void RcEndpoint::after_arrival(Time now) {
@@ -77,9 +80,10 @@ void RcEndpoint::after_arrival(Time now) {
   context().scheduler.track_ack(*this, owes_ack());
   // A QP that awaits its turn sets its timer then.
   if (Hook<Ready>::is_linked()) return;
-  const bool may_send =
-      responder_->has_work(now) || congestion_.owes_cnp() || (requester_ && !qp().sends().empty());
-  may_send ? wake() : context().scheduler.sleep(*this, next_deadline());
+  if (congestion_.owes_cnp() || (requester_ && !qp().sends().empty())) return wake();
+  if (!responder_->has_work(now)) return context().scheduler.sleep(*this, next_deadline());
+  // An ACK alone needs no turn.
+  owes_ack() ? context().scheduler.release_acks() : wake();
 }
 
 [[gnu::noinline]] void RcEndpoint::on_xrc_request(const Packet& request, Bytes whole, Time now) {
@@ -112,9 +116,9 @@ void RcEndpoint::on_forwarded(uint8_t member, Bytes outcome) {
   requester_->on_response(response, now);
 }
 
-bool RcEndpoint::transmit(Outbox& out) {
+[[gnu::flatten]] bool RcEndpoint::transmit(Outbox& out) {
   if (!responder_) return false;
-  if (forwarder_ && forwarder_->transmit(out)) return true;
+  if (forwarder_ && rarely([&] { return forwarder_->transmit(out); })) return true;
   const bool more =
       congestion_.transmit(out, [&](uint32_t burst) { return take_turn(out, burst); });
   context().scheduler.track_ack(*this, owes_ack());
@@ -135,7 +139,7 @@ bool RcEndpoint::take_turn(Outbox& out, uint32_t burst) {
 }
 
 bool RcEndpoint::send_requests(Outbox& out, uint32_t burst) {
-  if (!requester_ || qp().state() == IBV_QPS_ERR) return false;
+  if (!requester_ || requester_->is_at_rest() || qp().state() == IBV_QPS_ERR) return false;
   const size_t before = out.sent();
   const bool more = requester_->transmit(out, burst, congestion_.window());
   if (out.sent() != before && context().holds_acks) responder_->hold().on_own_request(out.now());
@@ -144,12 +148,14 @@ bool RcEndpoint::send_requests(Outbox& out, uint32_t burst) {
   return more;
 }
 
-[[gnu::noinline]] Time RcEndpoint::next_deadline() const {
-  return std::min({requester_ ? requester_->next_deadline() : kNever,
-                   responder_ ? responder_->next_deadline() : kNever, congestion_.next_deadline()});
+Time RcEndpoint::next_deadline() const {
+  Time deadline = congestion_.next_deadline();
+  if (responder_) deadline = std::min(deadline, responder_->next_deadline());
+  const bool has_timers = requester_ && !requester_->is_at_rest();
+  return has_timers ? std::min(deadline, requester_->next_deadline()) : deadline;
 }
 
-void RcEndpoint::send_ack(Outbox& out) {
+[[gnu::flatten]] void RcEndpoint::send_ack(Outbox& out) {
   if (!owes_ack()) return;
   responder_->hold().release();
   responder_->transmit(out, 0);

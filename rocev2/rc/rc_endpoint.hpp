@@ -20,7 +20,7 @@ class RcEndpoint final : public Endpoint {
   void on_forwarded(uint8_t member, Bytes outcome) override;
 
   void receive(const Packet& packet, const net::Datagram& datagram, Time now) override;
-  void receive_followers(Followers& followers, const net::Flow& flow, Time now) override;
+  size_t receive_expected(const Run& run, Time now) override;
   bool transmit(Outbox& out) override;
   Time next_deadline() const override;
   void send_ack(Outbox& out) override;

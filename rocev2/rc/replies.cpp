@@ -67,7 +67,10 @@ bool Replies::repeat(const Packet& request) {
       ++cursor_;
       continue;
     }
-    if (sent++ == burst) break;
+    // A last response is as long as the next READ's first, so they can share a segmented send.
+    const bool awaits_next = sent != 0 && reply.next != reply.begin &&
+                             reply.next + 1 == reply.end && cursor_ + 1 != history_.tail();
+    if (sent++ + (awaits_next ? 1 : 0) >= burst) break;
 
     Headers headers;
     headers.opcode = Opcode::kAtomicAck;

@@ -24,10 +24,13 @@ constexpr Duration kLongestRnrBackOff = 20ms;
                      wqe.remote.rkey);
 }
 
-/// Whether the request has the model's opcode and length, and nothing that needs a closer look.
+/// Whether the request has nothing that needs a closer look.
+bool is_plain(const rdma::SendWqe& wqe) {
+  return wqe.sge_count <= 1 && (wqe.flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED)) == 0;
+}
+
 bool is_like(const rdma::SendWqe& wqe, const rdma::SendWqe& model) {
-  return wqe.opcode == model.opcode && wqe.length == model.length && wqe.sge_count <= 1 &&
-         (wqe.flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED)) == 0;
+  return wqe.opcode == model.opcode && wqe.length == model.length && is_plain(wqe);
 }
 
 }  // namespace
@@ -56,35 +59,58 @@ void Requester::on_modified() {
 
 // Responses.
 
+std::optional<uint64_t> Requester::number_of(Psn psn) const {
+  const int32_t ahead = psn - (first_psn_ + acknowledged_);
+  if (ahead < 0 || acknowledged_ + uint32_t(ahead) >= sent_) return std::nullopt;
+  return acknowledged_ + uint32_t(ahead);
+}
+
 void Requester::on_response(const Packet& response, Time now) {
-  const int32_t ahead = response.psn - (first_psn_ + acknowledged_);
-  if (ahead < 0 || acknowledged_ + uint32_t(ahead) >= sent_) {
+  const std::optional<uint64_t> number = number_of(response.psn);
+  if (!number) {
     if (acknowledged_ == 0) note_peers_start(response);
     return counters_.drop(Drop::kUnexpectedResponse);
   }
-  const uint64_t number = acknowledged_ + uint32_t(ahead);
-  if (as_rc(response.opcode) == Opcode::kAck) return on_ack(response, number, now);
+  if (as_rc(response.opcode) == Opcode::kAck) return on_ack(response, *number, now);
   if (response.syndrome.kind() != Syndrome::Kind::kAck) {
     return counters_.drop(Drop::kUnexpectedResponse);
   }
-  if (acknowledge_before(number, now)) return on_fetched(response, now);
+  if (acknowledge_before(*number, now)) return on_fetched(response, now);
   counters_.drop(Drop::kOutOfSequence);
 }
 
-[[gnu::flatten, gnu::noinline]] void Requester::on_followers(Followers& followers, Time now) {
-  for (Packet response;
-       qp_.state() != IBV_QPS_ERR && acknowledged_ < sent_ &&
-       followers.take<Opcode::kReadResponseMiddle>(first_psn_ + acknowledged_, response);) {
-    on_fetched(response, now);
-  }
+size_t Requester::on_run(const Run& run, Time now) {
+  if (run.opcode() == Opcode::kAck) return take_acks(run, now);
+  return run.opcode() == Opcode::kReadResponseMiddle ? take_read_responses(run, now) : 0;
+}
+
+[[gnu::flatten, gnu::noinline]] size_t Requester::take_acks(const Run& run, Time now) {
+  return run.take_while<Opcode::kAck>(
+      [this](const Packet& ack) {
+        return ack.syndrome.kind() == Syndrome::Kind::kAck && number_of(ack.psn) &&
+               qp_.state() != IBV_QPS_ERR;
+      },
+      [this, now](const Packet& ack) { on_plain_ack(*number_of(ack.psn), now); });
+}
+
+[[gnu::flatten, gnu::noinline]] size_t Requester::take_read_responses(const Run& run, Time now) {
+  return run.take_while<Opcode::kReadResponseMiddle>(
+      [this](const Packet& response) {
+        return number_of(response.psn) == acknowledged_ && qp_.state() != IBV_QPS_ERR;
+      },
+      [this, now](const Packet& response) { on_fetched(response, now); });
+}
+
+void Requester::on_plain_ack(uint64_t number, Time now) {
+  learn_from_ack(number + 1);
+  if (acknowledge_before(number + 1, now) && acknowledged_ == resent_alone_end_)
+    on_only_resend_acknowledged();
 }
 
 void Requester::on_ack(const Packet& response, uint64_t number, Time now) {
   const Syndrome syndrome = response.syndrome;
   if (syndrome.kind() == Syndrome::Kind::kAck) {
-    learn_from_ack(number + 1);
-    if (acknowledge_before(number + 1, now) && acknowledged_ == resent_alone_end_)
-      on_only_resend_acknowledged();
+    on_plain_ack(number, now);
   } else if (syndrome.kind() == Syndrome::Kind::kRnrNak) {
     counters_.add(Counter::kRnrNaksReceived);
     qp_.count(rdma::PortCounter::kRnrNaksReceived);
@@ -165,7 +191,7 @@ void Requester::on_fetched(const Packet& response, Time now) {
 
 // Any response acknowledges the SENDs and WRITEs before it. If it passes a READ or atomic, the
 // response to that was lost, and this returns false.
-[[gnu::flatten, gnu::noinline]] bool Requester::acknowledge_before(uint64_t number, Time now) {
+bool Requester::acknowledge_before(uint64_t number, Time now) {
   uint64_t reached = acknowledged_;
   while (reached < number && !sends_.front().is_answered()) {
     const uint64_t end = end_of(sends_.front());
@@ -212,37 +238,24 @@ void Requester::advance_to(uint64_t number, Time now) {
   if (turn == 0) return false;
 
   uint32_t used = 0;
-  while (used < turn && has_work()) {
+  do {
     rdma::SendWqe& wqe = sends_[cursor_];
     if (wqe.is_local()) {
       if (!qp_.execute_local(cursor_)) break;
       cursor_ = started_ = sends_.head();
       continue;
     }
-    if (cursor_ == started_ && !start(wqe)) break;
     // The timer runs from the attempt, so that a link that never takes the packet ends in an error.
     if (timeout_ == kNever) start_timers(out.now());
-    uint32_t packets =
-        wqe.is_answered() ? send_fetch(wqe, out) : send_data(wqe, next_, used + 1 == turn, out);
+    const uint32_t packets = send_from(wqe, turn - used, out);
     if (packets == 0) break;
-    if (next_ < sent_) {
-      counters_.add(Counter::kRetransmittedPackets);
-    } else if (since_ack_request_ == 0) {
-      early_.on_sent(next_, out.now());
-    }
-    next_ += packets;
-    sent_ = std::max(sent_, next_);
-    if (next_ == end_of(wqe)) ++cursor_;
-    // The last packet of a turn must ask for an ACK, and so is never a follower.
-    if (cursor_ != sends_.tail() && used + packets + 2 < turn && !wqe.is_answered())
-      packets += send_followers(wqe, turn - used - packets - 1, out);
     if (widening_ != 1) note_length(wqe, packets, out.now());
     used += packets;
-  }
+  } while (used < turn && has_work());
   window_.close_turn(used, out.now());
   qp_.record().next_send_psn = (first_psn_ + sent_).value();
   if (used < turn && since_ack_request_ != 0 && !out.blocked()) return !ask_for_ack(out);
-  return has_work() && (used >= turn || out.blocked());
+  return (used >= turn || out.blocked()) && has_work();
 }
 
 // Short packets all go to one of the peer's sockets, so they get the smaller window.
@@ -263,10 +276,19 @@ bool Requester::start(rdma::SendWqe& wqe) {
   // READ or an atomic is not looked at until the response comes.
   const bool checks_list = wqe.sge_count > 1 && !wqe.fetches();
   if (checks_list && !qp_.check_send_access(cursor_, qp_.check_sg_list(wqe))) return false;
-  wqe.position = assigned_;
-  assigned_ = end_of(wqe);
-  ++started_;
+  assign(wqe, path_.packets(wqe.length));
   return true;
+}
+
+void Requester::assign(rdma::SendWqe& wqe, uint32_t packets) {
+  wqe.position = assigned_;
+  assigned_ += packets;
+  ++started_;
+}
+
+// A packet asks in mid-message too, so that the window opens again before it has closed.
+bool Requester::asks_for_ack(const rdma::SendWqe& wqe, bool ends_message) const {
+  return (ends_message && !shares_next_ack(wqe)) || since_ack_request_ + 1 >= window_.size() / 2;
 }
 
 // Nobody waits for an unsignalled message, so the ACK of the one right behind it will do.
@@ -279,63 +301,70 @@ bool Requester::shares_next_ack(const rdma::SendWqe& wqe) const {
   return !next.is_answered() && !next.is_local() && (next.flags & IBV_SEND_FENCE) == 0;
 }
 
+// Sends up to `most` packets, from the cursor's WQE on. New packets come, as a rule, in runs of one
+// opcode and size: the middle of a long message, or short ones.
+uint32_t Requester::send_from(rdma::SendWqe& wqe, uint32_t most, Outbox& out) {
+  using enum Opcode;
+  if (next_ != sent_ || path_.service != Service::kRc) return send_any(wqe, most == 1, out);
+  if (cursor_ == started_) {
+    if (wqe.length <= path_.mtu && is_plain(wqe)) {
+      if (wqe.opcode == IBV_WR_SEND) return send_alike<kSendOnly>(wqe, most, out);
+      if (wqe.opcode == IBV_WR_RDMA_WRITE) return send_alike<kWriteOnly>(wqe, most, out);
+    }
+  } else if (!wqe.is_answered() && next_ != wqe.position && next_ + 1 != end_of(wqe)) {
+    return wqe.is_write() ? send_alike<kWriteMiddle>(wqe, most, out)
+                          : send_alike<kSendMiddle>(wqe, most, out);
+  }
+  return send_any(wqe, most == 1, out);
+}
+
+template <Opcode kOpcode>
+uint32_t Requester::send_alike(const rdma::SendWqe& model, uint32_t most, Outbox& out) {
+  constexpr bool kAreWhole = info_of(kOpcode).has(kOnly);
+  const uint32_t size = kAreWhole ? model.length : path_.mtu;
+  for (uint32_t count = 0;;) {
+    rdma::SendWqe& wqe = sends_[cursor_];
+    if (kAreWhole) assign(wqe, 1);
+    Headers headers{.opcode = kOpcode, .psn = first_psn_ + next_};
+    headers.ack_request = count + 1 == most || asks_for_ack(wqe, kAreWhole);
+    headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
+    const uint64_t offset = kAreWhole ? 0 : (next_ - wqe.position) * size;
+    if (!send_packet(out, headers, wqe, offset, size)) return count;
+    since_ack_request_ = headers.ack_request ? 0 : since_ack_request_ + 1;
+    if (headers.ack_request) early_.on_sent(next_, out.now());
+    sent_ = ++next_;
+    const bool goes_on = kAreWhole ? ++cursor_ != sends_.tail() && is_like(sends_[cursor_], model)
+                                   : next_ + 1 != assigned_;
+    if (++count == most || !goes_on) return count;
+  }
+}
+
+[[gnu::flatten, gnu::noinline]] uint32_t Requester::send_any(rdma::SendWqe& wqe, bool ends_turn,
+                                                             Outbox& out) {
+  if (cursor_ == started_ && !start(wqe)) return 0;
+  const uint32_t packets =
+      wqe.is_answered() ? send_fetch(wqe, out) : send_data(wqe, next_, ends_turn, out);
+  if (packets == 0) return 0;
+  if (next_ < sent_) {
+    counters_.add(Counter::kRetransmittedPackets);
+  } else if (since_ack_request_ == 0) {
+    early_.on_sent(next_, out.now());
+  }
+  next_ += packets;
+  sent_ = std::max(sent_, next_);
+  if (next_ == end_of(wqe)) ++cursor_;
+  return packets;
+}
+
 uint32_t Requester::send_data(const rdma::SendWqe& wqe, uint64_t number, bool asks, Outbox& out) {
   const uint64_t offset = (number - wqe.position) * path_.mtu;
   const uint32_t size = path_.piece(wqe.length, offset);
   Headers headers = data_headers(path_.service, wqe, offset, size);
   headers.psn = first_psn_ + number;
-  // Ask in mid-message too, so that the window opens again before it has closed.
-  headers.ack_request = asks || (offset + size == wqe.length && !shares_next_ack(wqe)) ||
-                        since_ack_request_ + 1 >= window_.size() / 2;
-
+  headers.ack_request = asks || asks_for_ack(wqe, offset + size == wqe.length);
   if (!send_packet(out, headers, wqe, offset, size)) return 0;
   since_ack_request_ = headers.ack_request ? 0 : since_ack_request_ + 1;
   return 1;
-}
-
-// Behind a packet of the `model` come, as a rule, more of the same opcode and size: the middle of
-// that message, or further short ones. Only new packets are sent in this way.
-[[gnu::noinline]] uint32_t Requester::send_followers(const rdma::SendWqe& model, uint32_t most,
-                                                     Outbox& out) {
-  if (next_ != sent_ || path_.service != Service::kRc || qp_.state() != IBV_QPS_RTS) return 0;
-  if (next_ != end_of(model)) {
-    const uint64_t count = std::min<uint64_t>(most, end_of(model) - 1 - next_);
-    if (count < 2) return 0;
-    return model.is_write() ? send_alike<Opcode::kWriteMiddle>(model, count, out)
-                            : send_alike<Opcode::kSendMiddle>(model, count, out);
-  }
-  if (model.length > path_.mtu || cursor_ != started_ || !is_like(sends_[cursor_], model)) return 0;
-  const uint64_t count = std::min<uint64_t>(most, sends_.tail() - cursor_);
-  if (model.opcode == IBV_WR_RDMA_WRITE) return send_alike<Opcode::kWriteOnly>(model, count, out);
-  return model.opcode == IBV_WR_SEND ? send_alike<Opcode::kSendOnly>(model, count, out) : 0;
-}
-
-template <Opcode kOpcode>
-uint32_t Requester::send_alike(const rdma::SendWqe& model, uint64_t count, Outbox& out) {
-  constexpr bool kAreWhole = info_of(kOpcode).has(kOnly);
-  const uint32_t size = kAreWhole ? model.length : path_.mtu;
-  const IcrcPrefix prefix(path_.flow, packet_size(kOpcode, size));
-  const uint32_t most_unasked = window_.size() / 2;
-  for (const uint64_t end = next_ + count; next_ != end; ++next_) {
-    rdma::SendWqe& wqe = sends_[cursor_];
-    if (kAreWhole && !is_like(wqe, model)) break;
-    Headers headers{.opcode = kOpcode, .psn = first_psn_ + next_};
-    headers.ack_request =
-        (kAreWhole && !shares_next_ack(wqe)) || since_ack_request_ + 1 >= most_unasked;
-    headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
-    const uint64_t offset = kAreWhole ? 0 : (next_ - wqe.position) * size;
-    if (!send_packet(out, headers, wqe, offset, size, &prefix)) break;
-    since_ack_request_ = headers.ack_request ? 0 : since_ack_request_ + 1;
-    if (headers.ack_request) early_.on_sent(next_, out.now());
-    if (!kAreWhole) continue;
-    wqe.position = next_;
-    ++cursor_;
-  }
-  if (kAreWhole) {
-    started_ = cursor_;
-    assigned_ = next_;
-  }
-  return uint32_t(next_ - std::exchange(sent_, next_));
 }
 
 // Nothing paces a responder, so a long READ is asked for in parts that fit the window. Their
@@ -380,11 +409,11 @@ uint32_t Requester::send_alike(const rdma::SendWqe& model, uint64_t count, Outbo
 }
 
 bool Requester::send_packet(Outbox& out, Headers& headers, const rdma::SendWqe& wqe,
-                            uint64_t offset, uint32_t size, const IcrcPrefix* prefix) {
+                            uint64_t offset, uint32_t size) {
   const auto gather = [&](MutableBytes payload) {
     return qp_.check_send_access(cursor_, qp_.gather(wqe, offset, payload));
   };
-  return out.send(path_, headers, size, gather, prefix);
+  return out.send(path_, headers, size, gather);
 }
 
 }  // namespace softrnic::roce

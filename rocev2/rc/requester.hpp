@@ -18,18 +18,26 @@ class Requester {
   /// The QP has new attributes. This must also come before the first `transmit`.
   void on_modified();
   void on_response(const Packet& response, Time now);
-  /// Places those middle packets of a READ's response that come in order.
-  void on_followers(Followers& followers, Time now);
+  /// Takes plain ACKs, and those middle packets of a READ's response that come in order. Returns
+  /// their number.
+  size_t on_run(const Run& run, Time now);
   /// Sends up to `burst` packets, and no new one while `most_in_flight` are unacknowledged. Returns
   /// true if there is more to send at once.
   bool transmit(Outbox& out, uint32_t burst, uint64_t most_in_flight);
   Time next_deadline() const {
-    return std::min({timeout_, early_.deadline(), rnr_end_, window_.lease_end()});
+    return std::min(std::min(timeout_, early_.deadline()), std::min(rnr_end_, window_.lease_end()));
   }
+  /// Such a requester has no timer, and no use for a turn.
+  bool is_at_rest() const { return sends_.empty() && !window_.is_in_line(); }
   /// Whether every WQE that was begun has completed.
   bool idle() const { return sends_.head() == started_; }
 
  private:
+  /// Returns the number of the packet that a response is for, if that is in flight.
+  std::optional<uint64_t> number_of(Psn psn) const;
+  size_t take_acks(const Run& run, Time now);
+  size_t take_read_responses(const Run& run, Time now);
+  void on_plain_ack(uint64_t number, Time now);
   void on_ack(const Packet& response, uint64_t number, Time now);
   void on_rnr_nak(const Packet& nak, Time now);
   void on_error_nak(NakCode code);
@@ -54,15 +62,18 @@ class Requester {
   void note_length(const rdma::SendWqe& wqe, uint32_t packets, Time now);
   bool has_work() const;
   bool start(rdma::SendWqe& wqe);
+  void assign(rdma::SendWqe& wqe, uint32_t packets);
+  bool asks_for_ack(const rdma::SendWqe& wqe, bool ends_message) const;
   bool shares_next_ack(const rdma::SendWqe& wqe) const;
-  uint32_t send_data(const rdma::SendWqe& wqe, uint64_t number, bool asks, Outbox& out);
-  uint32_t send_followers(const rdma::SendWqe& model, uint32_t most, Outbox& out);
+  uint32_t send_from(rdma::SendWqe& wqe, uint32_t most, Outbox& out);
   template <Opcode kOpcode>
-  [[gnu::flatten, gnu::noinline]] uint32_t send_alike(const rdma::SendWqe& model, uint64_t count,
+  [[gnu::flatten, gnu::noinline]] uint32_t send_alike(const rdma::SendWqe& model, uint32_t most,
                                                       Outbox& out);
+  uint32_t send_any(rdma::SendWqe& wqe, bool ends_turn, Outbox& out);
+  uint32_t send_data(const rdma::SendWqe& wqe, uint64_t number, bool asks, Outbox& out);
   uint32_t send_fetch(const rdma::SendWqe& wqe, Outbox& out);
   bool send_packet(Outbox& out, Headers& headers, const rdma::SendWqe& wqe, uint64_t offset,
-                   uint32_t size, const IcrcPrefix* prefix = nullptr);
+                   uint32_t size);
 
   uint64_t end_of(const rdma::SendWqe& wqe) const {
     return wqe.position + path_.packets(wqe.length);

@@ -20,7 +20,7 @@ void Requester::learn_from_ack(uint64_t end) {
 }
 
 // The peer saw the gap by a later packet, yet acknowledges none: it has not kept them after all.
-void Requester::on_only_resend_acknowledged() {
+[[gnu::noinline]] void Requester::on_only_resend_acknowledged() {
   if (acknowledged_ == sent_ || qp_.state() == IBV_QPS_ERR) return;
   peer_->keeps_out_of_order = false;
   rewind(false);

@@ -59,55 +59,33 @@ void Responder::on_request(const Packet& request, Time now) {
   const int32_t ahead = request.psn - expected_psn_;
   if (ahead < 0) return repeat_reply(request);
   if (ahead > 0) return report_gap(request);
-  switch (request.opcode) {
-    case Opcode::kSendOnly:
-      carry_out_as<Opcode::kSendOnly>(request, now);
-      break;
-    case Opcode::kWriteOnly:
-      carry_out_as<Opcode::kWriteOnly>(request, now);
-      break;
-    case Opcode::kWriteMiddle:
-      carry_out_as<Opcode::kWriteMiddle>(request, now);
-      break;
-    default:
-      carry_out(request, now);
-  }
+  carry_out(request, now);
   if (!out_of_order_.empty()) catch_up(now);
 }
 
-// For the commonest packets, the compiler knows the opcode and drops the checks that it settles.
-template <Opcode kOpcode>
-void Responder::carry_out_as(const Packet& request, Time now) {
-  static_assert(!info_of(kOpcode).has(kImmediate) && !info_of(kOpcode).has(kIeth));
-  Packet known;
-  known.opcode = kOpcode;
-  known.solicited = request.solicited;
-  known.ack_request = request.ack_request;
-  known.psn = request.psn;
-  known.remote = request.remote;
-  known.payload = request.payload;
-  carry_out(known, now);
-}
-
-void Responder::on_followers(Followers& followers, Time now) {
-  if (!out_of_order_.empty()) return;
-  switch (followers.model().opcode) {
+size_t Responder::on_run(const Run& run, Time now) {
+  if (!out_of_order_.empty()) return 0;
+  switch (run.opcode()) {
     case Opcode::kSendOnly:
-      return carry_out_all<Opcode::kSendOnly>(followers, now);
+      return carry_out_all<Opcode::kSendOnly>(run, now);
     case Opcode::kWriteOnly:
-      return carry_out_all<Opcode::kWriteOnly>(followers, now);
+      return carry_out_all<Opcode::kWriteOnly>(run, now);
     case Opcode::kSendMiddle:
-      return carry_out_all<Opcode::kSendMiddle>(followers, now);
+      return carry_out_all<Opcode::kSendMiddle>(run, now);
+    case Opcode::kWriteMiddle:
+      return carry_out_all<Opcode::kWriteMiddle>(run, now);
     default:
-      return carry_out_all<Opcode::kWriteMiddle>(followers, now);
+      return 0;
   }
 }
 
 template <Opcode kOpcode>
-void Responder::carry_out_all(Followers& followers, Time now) {
-  for (Packet request;
-       qp_.state() != IBV_QPS_ERR && followers.take<kOpcode>(expected_psn_, request);)
-    carry_out(request, now);
+size_t Responder::carry_out_all(const Run& run, Time now) {
+  return run.take_while<kOpcode>(
+      [this](const Packet& request) {
+        return request.psn == expected_psn_ && qp_.state() != IBV_QPS_ERR;
+      },
+      [this, now](const Packet& request) { carry_out(request, now); });
 }
 
 void Responder::carry_out(const Packet& request, Time now) {
@@ -325,6 +303,15 @@ Headers Responder::acknowledge(Psn psn, Syndrome syndrome) const {
 }
 
 [[gnu::flatten, gnu::noinline]] bool Responder::send_owed(Outbox& out) {
+  // The compiler knows the layout of RC's plain ACK.
+  Headers ack{.opcode = Opcode::kAck, .syndrome = Syndrome::ack(), .psn = ack_psn_, .msn = msn_};
+  const bool is_plain = owed_ == Owed::kAck && path_.service == Service::kRc;
+  if (!(is_plain ? out.send(path_, ack) : send_other_owed(out))) return false;
+  owed_ = Owed::kNothing;
+  return true;
+}
+
+[[gnu::noinline]] bool Responder::send_other_owed(Outbox& out) {
   Headers headers = acknowledge(ack_psn_, Syndrome::ack());
   std::optional<Counter> counter;
   if (owed_ == Owed::kSequenceNak) {
@@ -339,7 +326,6 @@ Headers Responder::acknowledge(Psn psn, Syndrome syndrome) const {
   }
   if (!out.send(path_, headers)) return false;
   if (counter) counters_.add(*counter);
-  owed_ = Owed::kNothing;
   return true;
 }
 

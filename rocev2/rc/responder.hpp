@@ -8,7 +8,7 @@
 #include "rocev2/rc/ack_hold.hpp"
 #include "rocev2/rc/reorder_store.hpp"
 #include "rocev2/rc/replies.hpp"
-#include "rocev2/wire/followers.hpp"
+#include "rocev2/wire/run.hpp"
 #include "stack/rdma/queue_pair.hpp"
 
 namespace softrnic::roce {
@@ -19,8 +19,8 @@ class Responder {
   Responder(rdma::QueuePair& qp, const Path& path, Counters& counters, ReorderPool* pool);
 
   void on_request(const Packet& request, Time now);
-  /// Carries out those that come in order.
-  void on_followers(Followers& followers, Time now);
+  /// Carries out those of the commonest requests that come in order, and returns their number.
+  size_t on_run(const Run& run, Time now);
   /// Sends up to `burst` replies, and any ACK. Returns true if there is more to send at once.
   bool transmit(Outbox& out, uint32_t burst);
   bool has_work(Time now) const {
@@ -54,9 +54,7 @@ class Responder {
   enum class Owed : uint8_t { kNothing, kAck, kSequenceNak, kRnrNak, kErrorNak };
 
   template <Opcode kOpcode>
-  void carry_out_as(const Packet& request, Time now);
-  template <Opcode kOpcode>
-  [[gnu::flatten, gnu::noinline]] void carry_out_all(Followers& followers, Time now);
+  [[gnu::flatten, gnu::noinline]] size_t carry_out_all(const Run& run, Time now);
   void carry_out(const Packet& request, Time now);
   void catch_up(Time now);
 
@@ -76,6 +74,7 @@ class Responder {
   void deny_read(const Replies::Denied& denied, Outbox& out);
   Headers acknowledge(Psn psn, Syndrome syndrome) const;
   bool send_owed(Outbox& out);
+  bool send_other_owed(Outbox& out);
 
   rdma::QueuePair& qp_;
   const Path& path_;

@@ -43,6 +43,7 @@ class SendWindow : private Hook<PeerBuffer> {
 
   /// Returns how many more packets may leave. A QP that gets 0 for want of buffer is put in line.
   uint32_t open_turn(uint64_t in_flight);
+  bool is_in_line() const { return is_linked(); }
   /// Ends a turn, or leaves the line, having put `packets` in flight.
   void close_turn(uint64_t packets, Time now);
 

@@ -17,6 +17,7 @@ void UcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
   if (makes_path(previous, qp().state())) {
     path_ = connected_path(qp(), port, context().link);
     path_.flow.unreliable = true;
+    path_.flow_id = context().new_flow_id();
     congestion_.start(context().uses_ecn);
   }
   if (previous == IBV_QPS_INIT) {

@@ -7,11 +7,12 @@
 
 namespace softrnic::roce {
 
-/// Returns why the headers are refused, or nothing.
-inline std::optional<Drop> admit_headers(Bytes bytes, Packet& packet) {
+/// Returns why the headers are refused, or nothing. The bytes have at least a BTH and an ICRC, and
+/// begin with the opcode.
+inline std::optional<Drop> admit_headers(Opcode opcode, Bytes bytes, Packet& packet) {
   // The top bit only tells a full member of the partition from a limited one.
   constexpr uint16_t kPartitionMask = 0x7fff;
-  if (const auto drop = parse_packet(bytes, packet)) return drop;
+  if (const auto drop = parse_packet(opcode, bytes, packet)) return drop;
   if (((packet.pkey ^ rdma::kDefaultPkey) & kPartitionMask) != 0) return Drop::kBadPkey;
   return std::nullopt;
 }
@@ -21,7 +22,7 @@ inline std::optional<Drop> admit(net::Datagram& datagram, Packet& packet, IpIdPr
                                  Time now) {
   if (datagram.payload.size() < kBthSize + kIcrcSize) return Drop::kTruncated;
   if (!ip_ids.verify(datagram, now)) return Drop::kBadIcrc;
-  return admit_headers(datagram.payload, packet);
+  return admit_headers(Opcode(datagram.payload.front()), datagram.payload, packet);
 }
 
 }  // namespace softrnic::roce

@@ -1,7 +1,5 @@
 #include "rocev2/wire/icrc.hpp"
 
-#include "rocev2/wire/opcode.hpp"
-#include "stack/base/crc.hpp"
 #include "stack/net/frame.hpp"
 
 namespace softrnic::roce {
@@ -31,9 +29,8 @@ auto ipv4_words(const net::Flow& flow, size_t size, uint16_t ip_id, uint16_t ip_
                                      big(uint32_t{flow.source_port} << 16 | flow.destination_port)};
 }
 
-[[gnu::noinline]] uint32_t register_behind_ipv4(const net::Flow& flow, size_t size,
-                                                uint16_t ip_flags) {
-  auto words = ipv4_words(flow, size, 0, ip_flags);
+uint32_t register_behind_ipv4(const net::Flow& flow) {
+  auto words = ipv4_words(flow, 0, 0, net::kDontFragment);
   for (uint64_t& word : words) boost::endian::native_to_little_inplace(word);
   return ~crc32(bytes_of(words), ~0U);
 }
@@ -87,15 +84,38 @@ constexpr auto kBackBytes = powers_of(powers_of(kInverseOfX)[8]);
 constexpr auto kBackBlocks = powers_of(kBackBytes[256]);
 
 constexpr size_t kFromIdToBth = net::kIpv4HeaderSize - kIpIdOffset + net::kUdpHeaderSize;
-/// What each value of the ID's first byte, and of its second, adds to the register at the BTH.
-constexpr auto kIdTerms = [] {
-  std::array<std::array<uint32_t, 256>, 2> terms{};
-  for (size_t byte = 0; byte < terms.size(); ++byte) {
-    const uint32_t power = Crc32Field::times_x_to_the(Crc32Field::kOne, 8 * (kFromIdToBth - byte));
-    for (uint32_t value = 0; value < 256; ++value) terms[byte][value] = multiply(value, power);
+
+/// What each value of a byte adds to the register, `kDistance` bytes further on.
+template <size_t kDistance>
+constexpr auto kByteTerms = [] {
+  std::array<uint32_t, 256> terms{};
+  const uint32_t power = Crc32Field::times_x_to_the(Crc32Field::kOne, 8 * kDistance);
+  for (uint32_t value = 0; value < terms.size(); ++value) terms[value] = multiply(value, power);
+  return terms;
+}();
+
+/// The same for a 16-bit field.
+template <size_t kDistance>
+constexpr uint32_t field_term(size_t value) {
+  return kByteTerms<kDistance>[value >> 8] ^ kByteTerms<kDistance - 1>[value & 0xff];
+}
+
+/// What each size of a packet, in words, adds through the lengths in its IP and UDP headers.
+template <size_t kFromIpLengthToBth, size_t kEmptyIpLength>
+constexpr auto kSizeTerms = [] {
+  constexpr size_t kFromUdpLengthToBth = 4;
+  std::array<uint32_t, IcrcPrefix::kSizeLimit / 4> terms{};
+  for (size_t size = 0; size < IcrcPrefix::kSizeLimit; size += 4) {
+    terms[size / 4] =
+        field_term<kFromIpLengthToBth>((kEmptyIpLength + size) ^ kEmptyIpLength) ^
+        field_term<kFromUdpLengthToBth>((net::kUdpHeaderSize + size) ^ net::kUdpHeaderSize);
   }
   return terms;
 }();
+constexpr size_t kIpv4Headers = net::kIpv4HeaderSize + net::kUdpHeaderSize;
+constexpr size_t kIpv6Headers = net::kIpv6HeaderSize + net::kUdpHeaderSize;
+constexpr const auto& kIpv4SizeTerms = kSizeTerms<kIpv4Headers - 2, kIpv4Headers>;
+constexpr const auto& kIpv6SizeTerms = kSizeTerms<kIpv6Headers - 4, net::kUdpHeaderSize>;
 
 /// Returns the CRC register as it was `size` zero bytes ago.
 uint32_t rewind(uint32_t crc, size_t size) {
@@ -114,23 +134,23 @@ uint32_t icrc_error(const net::Datagram& datagram) {
          compute(datagram.payload, datagram.flow, datagram.ip_id, datagram.ip_flags);
 }
 
-IcrcPrefix::IcrcPrefix(const net::Flow& flow, size_t size, uint16_t ip_flags)
-    : register_(flow.source.is_v4() ? register_behind_ipv4(flow, size, ip_flags)
-                                    : register_behind_ipv6(flow, size)),
-      ip_id_mask_(flow.source.is_v4() ? UINT16_MAX : 0) {}
+[[gnu::noinline]] IcrcPrefix::IcrcPrefix(const net::Flow& flow)
+    : register_(flow.source.is_v4() ? register_behind_ipv4(flow) : register_behind_ipv6(flow, 0)),
+      is_v4_(flow.source.is_v4()),
+      method_(fastest_crc_method()) {}
 
 uint32_t IcrcPrefix::compute(Bytes packet, uint16_t ip_id) const {
-  ip_id &= ip_id_mask_;
-  const uint32_t state = register_ ^ kIdTerms[0][ip_id >> 8] ^ kIdTerms[1][ip_id & 0xff];
-  return crc32_flipped(without_icrc(packet), mask_congestion(packet) | state);
+  uint32_t state = register_ ^ (is_v4_ ? kIpv4SizeTerms : kIpv6SizeTerms)[packet.size() / 4];
+  if (ip_id != 0 && is_v4_) state ^= field_term<kFromIdToBth>(ip_id);
+  return crc32_flipped(without_icrc(packet), mask_congestion(packet) | state, method_);
 }
 
 void IcrcPrefix::seal(MutableBytes packet, uint16_t ip_id) const {
   boost::endian::store_little_u32(packet.last(kIcrcSize).data(), compute(packet, ip_id));
 }
 
-bool IcrcPrefix::verify(Bytes packet, uint16_t ip_id) const {
-  return boost::endian::load_little_u32(packet.last(kIcrcSize).data()) == compute(packet, ip_id);
+uint32_t IcrcPrefix::error(Bytes packet, uint16_t ip_id) const {
+  return boost::endian::load_little_u32(packet.last(kIcrcSize).data()) ^ compute(packet, ip_id);
 }
 
 std::optional<HiddenFields> solve_hidden_fields(const net::Datagram& datagram, uint32_t error) {

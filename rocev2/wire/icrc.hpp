@@ -1,7 +1,9 @@
 // The invariant CRC, which covers all of a packet but the fields that routers change.
 #pragma once
 
+#include "rocev2/wire/opcode.hpp"
 #include "stack/base/bytes.hpp"
+#include "stack/base/crc.hpp"
 #include "stack/net/datagram.hpp"
 
 namespace softrnic::roce {
@@ -13,19 +15,30 @@ void seal(MutableBytes packet, const net::Flow& flow, uint16_t ip_id);
 uint32_t icrc_error(const net::Datagram& datagram);
 inline bool verify_icrc(const net::Datagram& datagram) { return icrc_error(datagram) == 0; }
 
-/// The CRC's register behind the IP and UDP headers, for packets of one flow and size.
+/// The CRC's register behind the IP and UDP headers of one flow, whose packets have DF.
 class IcrcPrefix {
  public:
-  IcrcPrefix(const net::Flow& flow, size_t size, uint16_t ip_flags = net::kDontFragment);
+  /// This exceeds the largest path MTU with any headers.
+  static constexpr size_t kSizeLimit = 4096 + 64;
+  static bool suits(size_t packet_size) {
+    return packet_size % 4 == 0 && packet_size >= kBthSize + kIcrcSize && packet_size < kSizeLimit;
+  }
 
+  IcrcPrefix() = default;
+  explicit IcrcPrefix(const net::Flow& flow);
+
+  /// Each takes a packet whose size the prefix `suits`.
   void seal(MutableBytes packet, uint16_t ip_id) const;
-  bool verify(Bytes packet, uint16_t ip_id) const;
+  uint32_t error(Bytes packet, uint16_t ip_id) const;
+  bool verify(Bytes packet, uint16_t ip_id) const { return error(packet, ip_id) == 0; }
 
  private:
   uint32_t compute(Bytes packet, uint16_t ip_id) const;
 
-  uint32_t register_;
-  uint16_t ip_id_mask_;
+  /// This is for an empty payload and IPv4 ID 0.
+  uint32_t register_ = 0;
+  bool is_v4_ = false;
+  CrcMethod method_ = CrcMethod::kTables;
 };
 
 /// The fields of an IPv4 header that the ICRC covers and a UDP socket does not show.

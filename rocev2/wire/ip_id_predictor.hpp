@@ -20,7 +20,10 @@ class IpIdPredictor {
 
   /// Whether the ICRC is right. If the link has guessed the ID or DF wrongly, this corrects them.
   bool verify(net::Datagram& datagram, Time now) {
-    const uint32_t error = icrc_error(datagram);
+    return verify(datagram, icrc_error(datagram), now);
+  }
+  /// The caller knows the `icrc_error` already.
+  bool verify(net::Datagram& datagram, uint32_t error, Time now) {
     if (!datagram.ip_id_is_guess || !datagram.flow.source.is_v4()) return error == 0;
     if (datagram.flow.source != cached_address_) look_up(datagram.flow.source);
     if (error != 0) return verify_solved(*cached_peer_, datagram, error, now);

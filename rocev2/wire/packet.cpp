@@ -8,6 +8,12 @@ constexpr uint8_t kMigratedBit = 0x40;
 constexpr unsigned kPadShift = 4;
 constexpr uint8_t kVersionBits = 0x0f;
 
+void read_sequence(Reader& in, Headers& headers) {
+  const uint32_t word = in.u32();
+  headers.ack_request = (word & kAckRequestBit) != 0;
+  headers.psn = Psn(word);
+}
+
 void read_extended_headers(Reader& in, const OpcodeInfo& info, Headers& headers) {
   if (info.has(kXrcEth)) headers.srq = in.u32() & 0xffffff;
   if (info.has(kFeth)) headers.immediate = in.u32();
@@ -22,8 +28,9 @@ void read_extended_headers(Reader& in, const OpcodeInfo& info, Headers& headers)
     headers.compare = in.u64();
   }
   if (info.has(kAeth)) {
-    headers.syndrome = Syndrome(in.u8());
-    headers.msn = in.u24();
+    const uint32_t word = in.u32();
+    headers.syndrome = Syndrome(uint8_t(word >> 24));
+    headers.msn = word & 0xffffff;
   }
   if (info.has(kAtomicAckEth)) headers.original = in.u64();
   if (info.has(kImmediate) || info.has(kIeth)) headers.immediate = in.u32();
@@ -45,10 +52,7 @@ void write_extended_headers(Writer& out, const OpcodeInfo& info, const Headers& 
     out.u64(headers.swap_or_add);
     out.u64(headers.compare);
   }
-  if (info.has(kAeth)) {
-    out.u8(headers.syndrome.byte());
-    out.u24(headers.msn);
-  }
+  if (info.has(kAeth)) out.u32(uint32_t{headers.syndrome.byte()} << 24 | (headers.msn & 0xffffff));
   if (info.has(kAtomicAckEth)) out.u64(headers.original);
   if (info.has(kImmediate) || info.has(kIeth)) out.u32(headers.immediate);
 }
@@ -57,8 +61,12 @@ void write_extended_headers(Writer& out, const OpcodeInfo& info, const Headers& 
 
 std::optional<Drop> parse_packet(Bytes bytes, Packet& packet) {
   if (bytes.size() < kBthSize + kIcrcSize) return Drop::kTruncated;
-  Reader in(bytes.first(bytes.size() - kIcrcSize));
-  packet.opcode = Opcode(in.u8());
+  return parse_packet(Opcode(bytes.front()), bytes, packet);
+}
+
+std::optional<Drop> parse_packet(Opcode opcode, Bytes bytes, Packet& packet) {
+  Reader in(bytes.first(bytes.size() - kIcrcSize).subspan(sizeof opcode));
+  packet.opcode = opcode;
   const uint8_t flags = in.u8();
   packet.solicited = (flags & kSolicitedBit) != 0;
   packet.migrated = (flags & kMigratedBit) != 0;
@@ -66,9 +74,7 @@ std::optional<Drop> parse_packet(Bytes bytes, Packet& packet) {
   const uint32_t destination = in.u32();
   packet.congestion = uint8_t(destination >> 24);
   packet.destination_qp = destination & 0xffffff;
-  const uint32_t sequence = in.u32();
-  packet.ack_request = (sequence & kAckRequestBit) != 0;
-  packet.psn = Psn(sequence);
+  read_sequence(in, packet);
 
   const OpcodeInfo& info = packet.info();
   if ((flags & kVersionBits) != 0) return Drop::kBadVersion;
@@ -81,6 +87,13 @@ std::optional<Drop> parse_packet(Bytes bytes, Packet& packet) {
   if (rest % 4 != 0 || rest < pad || (rest != 0 && !info.has(kPayload))) return Drop::kBadLength;
   packet.payload = in.take(rest - pad);
   return std::nullopt;
+}
+
+void parse_follower(Bytes bytes, Packet& packet) {
+  Reader in(bytes.subspan(kBthSize - sizeof(uint32_t)));
+  read_sequence(in, packet);
+  read_extended_headers(in, packet.info(), packet);
+  packet.payload = in.take(packet.payload.size());
 }
 
 MutableBytes write_packet(MutableBytes bytes, const Headers& headers, size_t payload_size) {

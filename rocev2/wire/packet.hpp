@@ -96,6 +96,10 @@ inline size_t packet_size(Opcode opcode, size_t payload_size) {
 
 /// Returns why the bytes are no packet, or nothing. It does not look at the ICRC.
 std::optional<Drop> parse_packet(Bytes bytes, Packet& packet);
+/// The same for bytes that have at least a BTH and an ICRC, and begin with this opcode.
+std::optional<Drop> parse_packet(Opcode opcode, Bytes bytes, Packet& packet);
+/// Turns a packet into another, which has the same size and the same BTH up to its PSN.
+void parse_follower(Bytes bytes, Packet& packet);
 
 /// Writes the headers and the padding into `packet_size` bytes, and returns the payload's place.
 MutableBytes write_packet(MutableBytes bytes, const Headers& headers, size_t payload_size);

@@ -1,79 +1,48 @@
-// The packets behind one that has been parsed, for as long as they have its headers.
+// A packet whose ICRC has been verified, and those behind it for as long as they have its headers.
 #pragma once
 
-#include "rocev2/wire/icrc.hpp"
-#include "rocev2/wire/packet.hpp"
+#include "rocev2/wire/admit.hpp"
 
 namespace softrnic::roce {
 
-/// These are the packets that come in long runs.
-constexpr bool can_lead(Opcode opcode) {
-  using enum Opcode;
-  return opcode == kSendOnly || opcode == kWriteOnly || opcode == kSendMiddle ||
-         opcode == kWriteMiddle || opcode == kReadResponseMiddle;
-}
-
-/// A packet whose frame is as long as the model's, and the same up to its PSN, has passed every
-/// check that the model has, but for the ICRC's.
-class Followers {
+/// A frame that is as long as the first, and the same up to its PSN, has passed every check that
+/// the first has, but for the ICRC's.
+class Run {
  public:
-  /// The first frame `follows` the `datagram`, which holds the `model`.
-  Followers(const net::Datagram& datagram, const Packet& model, const net::Burst& burst)
-      : model_(model),
-        frame_(burst.frame),
-        frames_(burst.rest),
-        offset_(size_t(datagram.payload.data() - frame_.data())),
-        size_(datagram.payload.size()),
-        prefix_(datagram.flow, size_, datagram.ip_flags),
-        ip_id_(datagram.ip_id),
-        ip_id_step_(datagram.ip_id_is_guess ? 1 : 0) {}
+  /// The `prefix` is that of the datagram's flow.
+  Run(const net::Datagram& first, const net::Burst& burst, const IcrcPrefix& prefix)
+      : first_(first), burst_(burst), prefix_(prefix) {}
 
-  static bool follows(Bytes frame, Bytes model_frame, size_t offset) {
-    return frame.size() == model_frame.size() &&
-           std::memcmp(frame.data(), model_frame.data(), offset + kPsnOffset) == 0;
-  }
+  Opcode opcode() const { return Opcode(first_.payload.front()); }
 
-  const Packet& model() const { return model_; }
-  size_t taken() const { return taken_; }
-  /// The IPv4 ID of the latest packet.
-  uint16_t ip_id() const { return ip_id_; }
-
-  /// Takes the next packet if it follows, has the `expected` PSN and is whole. The model has
-  /// `kOpcode`, so the compiler drops whatever that settles.
-  template <Opcode kOpcode>
-  bool take(Psn expected, Packet& packet) {
-    constexpr OpcodeInfo kInfo = info_of(kOpcode);
-    static_assert((kInfo.traits & ~(kOnly | kReth | kPayload)) == 0);
-    if (taken_ == frames_.size() || !follows(frames_[taken_], frame_, offset_)) return false;
-    const Bytes bytes = frames_[taken_].subspan(offset_, size_);
-    const auto ip_id = uint16_t(ip_id_ + ip_id_step_);
-    Reader in(bytes.subspan(kPsnOffset));
-    const uint32_t sequence = in.u32();
-    if (Psn(sequence) != expected || !prefix_.verify(bytes, ip_id)) return false;
-    packet.opcode = kOpcode;
-    packet.solicited = model_.solicited;
-    packet.ack_request = (sequence & kAckRequestBit) != 0;
-    packet.psn = expected;
-    if (kInfo.has(kReth)) packet.remote = {in.u64(), in.u32(), in.u32()};
-    packet.payload = in.take(model_.payload.size());
-    ip_id_ = ip_id;
-    ++taken_;
-    return true;
+  /// Gives `take` each packet up to the first that the QP does not expect, and returns their
+  /// number. The run has `kOpcode`, so the compiler drops whatever checks that settles.
+  template <Opcode kOpcode, typename IsExpected, typename Take>
+  size_t take_while(IsExpected is_expected, Take take) const {
+    Packet packet;
+    if (admit_headers(kOpcode, first_.payload, packet) || !is_expected(packet)) return 0;
+    for (size_t taken = 1;; ++taken) {
+      take(packet);
+      if (taken > burst_.rest.size() || !is_like_first(burst_.rest[taken - 1])) return taken;
+      const Bytes bytes = burst_.rest[taken - 1].subspan(offset(), first_.payload.size());
+      parse_follower(bytes, packet);
+      if (!is_expected(packet) || !prefix_.verify(bytes, first_.ip_id_of_follower(taken)))
+        return taken;
+    }
   }
 
  private:
-  static constexpr size_t kPsnOffset = 8;
+  /// Returns where a packet lies in its frame.
+  size_t offset() const { return size_t(first_.payload.data() - burst_.frame.data()); }
 
-  Packet model_;
-  Bytes frame_;
-  std::span<const Bytes> frames_;
-  /// Where the packet lies in a frame, and its size.
-  size_t offset_;
-  size_t size_;
-  IcrcPrefix prefix_;
-  uint16_t ip_id_;
-  uint16_t ip_id_step_;
-  size_t taken_ = 0;
+  bool is_like_first(Bytes frame) const {
+    return frame.size() == burst_.frame.size() &&
+           std::memcmp(frame.data(), burst_.frame.data(), offset() + net::kPsnWordOffset) == 0;
+  }
+
+  const net::Datagram& first_;
+  const net::Burst& burst_;
+  const IcrcPrefix& prefix_;
 };
 
 }  // namespace softrnic::roce

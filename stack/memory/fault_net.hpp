@@ -12,8 +12,7 @@
 
 // GCC's own pair saves three words, and costs a third of the C library's. A sanitizer cannot follow
 // it.
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) && \
-    !defined(__SANITIZE_THREAD__)
+#if defined(__x86_64__) && !defined(__clang__) && !defined(SOFTRNIC_SANITIZED)
 #define SOFTRNIC_SAVE_PLACE(buffer) __builtin_setjmp(buffer)
 #define SOFTRNIC_RESUME(buffer) __builtin_longjmp(buffer, 1)
 #else
@@ -36,7 +35,7 @@ class FaultNet {
   [[gnu::noinline]] static void catch_fault(const siginfo_t& info, const ucontext_t& interrupted) {
     FaultNet* const net = current_.load(std::memory_order_relaxed);
     const auto address = reinterpret_cast<uintptr_t>(info.si_addr);
-    if (net == nullptr || info.si_code <= 0 || !net->range_.pages().contains(address)) return;
+    if (net == nullptr || !net->range_.pages().contains(address)) return;
     spread(nullptr);
     pthread_sigmask(SIG_SETMASK, &interrupted.uc_sigmask, nullptr);
     SOFTRNIC_RESUME(net->resume_);

@@ -8,6 +8,7 @@
 #include "stack/memory/gate.hpp"
 #include "stack/memory/pages.hpp"
 #include "stack/memory/piece.hpp"
+#include "stack/memory/word_copy.hpp"
 #include "stack/memory/write_watcher.hpp"
 
 namespace softrnic::memory {
@@ -27,11 +28,17 @@ class Pin {
   /// Calls `touch(bytes, offset)` for each part of the `registered` range in turn, with the bytes
   /// where they are now, and their offset in that range. An aligned word is never in two parts.
   /// Returns false if a part's pages are gone, or unless the access still `is_granted`. The caller
-  /// holds a shard's lock.
+  /// holds a shard's lock. If `touch` only copies, the `other_end` of that allows a short cut.
   template <typename Touch>
-  bool visit(Range registered, Use use, const Relaxed<bool>& is_granted, const Touch& touch) const {
-    if (const Gate::Pass pass; pass && is_as_registered()) [[likely]]
-      return is_granted && FaultNet::run(registered, touch);
+  bool visit(Range registered, Use use, const Relaxed<bool>& is_granted, const Touch& touch,
+             uint8_t* other_end = nullptr) const {
+    if (const Gate::Pass pass; pass && is_as_registered()) [[likely]] {
+      if (!is_granted) return false;
+      if (other_end == nullptr || !WordCopy::suits(registered))
+        return FaultNet::run(registered, touch);
+      return use == Use::kRead ? WordCopy::run(other_end, registered.data(), registered.size())
+                               : WordCopy::run(registered.data(), other_end, registered.size());
+    }
     return visit_pieces(registered, use, is_granted, touch);
   }
 

@@ -42,6 +42,9 @@ struct Flow {
   bool operator==(const Flow&) const = default;
 };
 
+/// Stands for one flow, in which nothing ever changes, among all that use a link.
+enum class FlowId : uint64_t { kNone };
+
 struct Datagram {
   Flow flow;
   uint16_t ip_id = 0;
@@ -51,15 +54,19 @@ struct Datagram {
   Bytes payload;
   /// The NIC has verified the TCP or UDP checksum, whose field may be unfinished.
   bool is_verified = false;
+
+  /// Returns the IPv4 ID of a datagram that has the same headers, so many places further on in the
+  /// burst. On a socket, the guesses count up.
+  uint16_t ip_id_of_follower(size_t distance) const {
+    return uint16_t(ip_id + (ip_id_is_guess ? distance : 0));
+  }
 };
 
 /// The frame that holds a datagram, and those that have arrived behind it. On a socket, the frames
-/// are bare payloads of one flow, whose guessed IPv4 IDs count up.
+/// are bare payloads of one flow.
 struct Burst {
   Bytes frame;
   std::span<const Bytes> rest;
-
-  bool goes_on_alike() const { return !rest.empty() && rest.front().size() == frame.size(); }
 };
 
 /// A link reserves room for one datagram, and the IPv4 ID that it will travel under.
@@ -68,8 +75,26 @@ struct Outgoing {
   uint16_t ip_id = 0;
 };
 
+/// The same in two registers, for a caller that knows the size. It is null if the link pushes back.
+struct Room {
+  static Room of(const std::optional<Outgoing>& outgoing) {
+    return outgoing ? Room{outgoing->payload.data(), outgoing->ip_id} : Room();
+  }
+
+  uint8_t* payload = nullptr;
+  uint16_t ip_id = 0;
+};
+
 /// A packet's destination QP number lies here in the UDP payload.
 inline constexpr size_t kQpnOffset = 5;
+/// The PSN is the low 24 bits of the word here.
+inline constexpr size_t kPsnWordOffset = 8;
+
+/// Returns 0 for what is too short to name a QP.
+inline uint32_t destination_qp(Bytes packet) {
+  if (packet.size() < kPsnWordOffset) return 0;
+  return Reader(packet.subspan(kQpnOffset - 1)).u32() & 0xffffff;
+}
 
 /// Where processes share a port, each has whole blocks or prefixes of the 24-bit QP numbers.
 inline constexpr uint32_t kQpnsInBlock = 1 << 12;
@@ -141,6 +166,10 @@ class DatagramSender {
   /// the next one.
   virtual std::optional<Outgoing> reserve(const Flow& flow, size_t size, Time now) = 0;
   virtual void commit() = 0;
+  /// The same for a flow that has an ID, by which the link may know it again.
+  virtual Room reserve_for(FlowId /*id*/, const Flow& flow, size_t size, Time now) {
+    return Room::of(reserve(flow, size, now));
+  }
 };
 
 /// A multicast group on one interface, whose index is 0 if the kernel does not know it.
@@ -168,10 +197,10 @@ class DatagramReceiver {
 
   /// The payload is lent for the length of the call, during which nothing may be sent.
   virtual void receive(Datagram& datagram, Time now) = 0;
-  /// The receiver has just had the `latest` datagram. It may take, from the front of the rest of
-  /// the burst, frames that have the same headers and destination QP. Returns how many.
-  virtual size_t receive_followers(const Datagram& /*latest*/, const Burst& /*burst*/,
-                                   Time /*now*/) {
+  /// The same, but the receiver may also take, from the front of the rest of the burst, frames that
+  /// have the same headers and destination QP. Returns how many.
+  virtual size_t receive_with_followers(Datagram& datagram, const Burst& /*burst*/, Time now) {
+    receive(datagram, now);
     return 0;
   }
   virtual bool has_qp(uint32_t /*number*/) const { return false; }

@@ -1,25 +1,30 @@
 // Joins an engine to a link.
 #pragma once
 
+#include <concepts>
+
 #include "stack/link/link.hpp"
 #include "stack/progress/task.hpp"
 
 namespace softrnic::link {
 
+/// The task knows its engine's type, which spares the virtual calls.
+template <std::derived_from<net::DatagramEngine> Engine>
 class DatagramTask final : public progress::Task {
  public:
-  DatagramTask(net::DatagramEngine& engine, Link& link) : engine_(engine), link_(link) {}
+  DatagramTask(Engine& engine, Link& link) : engine_(engine), link_(link) {}
 
   size_t receive(Time now) override { return engine_.is_full() ? 0 : link_.receive(engine_, now); }
 
-  size_t transmit(Time now) override {
+  [[gnu::flatten]] size_t transmit(Time now) override {
     const size_t packets = engine_.transmit(link_, now);
     link_.flush(now);
     return packets;
   }
 
-  Time next_deadline() const override {
-    return std::min(engine_.next_deadline(), link_.next_deadline());
+  [[gnu::flatten]] Time next_deadline() const override {
+    const Time deadline = link_.next_deadline();
+    return deadline == kAtOnce ? deadline : std::min(deadline, engine_.next_deadline());
   }
 
   uint64_t requests_received() const override { return engine_.requests_received(); }
@@ -30,7 +35,7 @@ class DatagramTask final : public progress::Task {
   int descriptor() const override { return engine_.is_full() ? -1 : link_.descriptor(); }
 
  private:
-  net::DatagramEngine& engine_;
+  Engine& engine_;
   Link& link_;
 };
 

@@ -18,7 +18,8 @@ class Idling {
 
   void on_traffic(Time now) {
     const bool was_silent = now - last_traffic_ > 2 * kLongestSpin;
-    spin_ = std::clamp(was_silent ? spin_ / 16 : spin_ * 2, kShortestSpin, kLongestSpin);
+    if (was_silent || !spins_longest())
+      spin_ = std::clamp(was_silent ? spin_ / 16 : spin_ * 2, kShortestSpin, kLongestSpin);
     last_traffic_ = now;
   }
 

@@ -81,8 +81,12 @@ Worker::Round Worker::run_round(Time now, bool is_the_threads) {
   while (Alarm* const due = alarms_.pop_due(now)) due->on_alarm(now);
   Round round;
   if (batching_.on_poll()) round.sent = transmit(now);
-  round.received = task_->receive(now);
-  if (round.received != 0 || deadline_ <= now) round.sent += transmit(now);
+  // A polled link is due at once if the task has answered itself.
+  for (int pass = 0; pass == 0 || (pass == 1 && link_is_polled_ && deadline_ == kAtOnce); ++pass) {
+    const size_t received = task_->receive(now);
+    if (received != 0 || deadline_ <= now) round.sent += transmit(now);
+    round.received += received;
+  }
   if (reply_wait_.is_watching())
     reply_wait_.on_round(task_->requests_received(), is_the_threads, now);
   return round;
@@ -120,7 +124,7 @@ Time Worker::sleep_limit(Time now) const {
 
 // On the program's threads.
 
-[[gnu::noinline]] bool Worker::poll() {
+[[gnu::flatten, gnu::noinline]] bool Worker::poll() {
   if (task_ == nullptr) return false;
   const Uninterrupted uninterrupted;
   Time now = Clock::now();
@@ -129,7 +133,7 @@ Time Worker::sleep_limit(Time now) const {
   const auto [received, sent] = run_round(now, false);
   // A poll that has handled a message and its ACK was brief, and the reply should not wait for the
   // clock.
-  if (received + sent > 2) now = Clock::now();
+  if (received + sent > 3) now = Clock::now();
   if (received + sent != 0) {
     idling_.on_traffic(now);
     courtesy.on_work(now);
@@ -170,16 +174,15 @@ void Worker::on_asleep() {
 void Worker::flush() {
   if (task_ == nullptr) return;
   task_->release_held();
-  transmit_now();
+  transmit_now(Clock::now());
 }
 
 void Worker::loop_back() {
   if (task_ != nullptr) task_->loop_back(Clock::now());
 }
 
-[[gnu::noinline]] void Worker::transmit_now() {
+[[gnu::noinline]] void Worker::transmit_now(Time now) {
   const Uninterrupted uninterrupted;
-  Time now = Clock::now();
   takeover_.begin_call();
   if (transmit(now) != 0) {
     now = Clock::now();

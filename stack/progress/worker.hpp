@@ -76,7 +76,9 @@ class Worker {
 
   void on_posted(Batching::Post post) {
     const bool is_driven = asleep_until_.get() == kAtOnce && !stopping_ && !is_watched_;
-    if (!batching_.holds(post, is_driven, Clock::now)) transmit_now();
+    Time now = kAtOnce;
+    if (batching_.holds(post, is_driven, [&now] { return now = Clock::now(); })) return;
+    transmit_now(now != kAtOnce ? now : Clock::now());
   }
   /// The latest post was a WRITE, to an empty queue.
   void on_lone_write() {
@@ -119,7 +121,7 @@ class Worker {
 
   Round run_round(Time now, bool is_the_threads);
   size_t transmit(Time now);
-  void transmit_now();
+  void transmit_now(Time now);
   void wake_thread_if_late(Time now);
   bool program_is_polling(Time looked_at, Duration nap);
   Time sleep_limit(Time now) const;

@@ -38,27 +38,13 @@ bool is_word_aligned(const uint8_t* place) {
   while (from.remaining() != 0) store_next<uint8_t>(to, from);
 }
 
-/// A call to `memcpy` would cost more than a word or two.
-void copy(uint8_t* to, const uint8_t* from, size_t size) {
-  constexpr size_t kWord = sizeof(uint64_t);
-  if (size - kWord > kWord) return void(std::memcpy(to, from, size));
-  std::memcpy(to, from, kWord);
-  std::memcpy(to + size - kWord, from + size - kWord, kWord);
-}
-
 void store(MutableBytes to, Bytes from, Order order) {
-  if (order == Order::kEveryByte) {
-    copy_in_order(to.data(), Reader(from));
-  } else if (order == Order::kRelaxed) {
-    copy(to.data(), from.data(), from.size());
-  } else if (from.size() == sizeof(uint64_t) && is_word_aligned(to.data())) {
-    Reader word(from);
-    uint8_t* place = to.data();
-    store_next<uint64_t>(place, word);
-  } else {
-    copy(to.data(), from.data(), from.size() - 1);
-    std::atomic_ref(to.back()).store(from.back(), std::memory_order_release);
-  }
+  // An aligned word is stored in one piece.
+  if (order == Order::kEveryByte || from.size() == sizeof(uint64_t))
+    return copy_in_order(to.data(), Reader(from));
+  if (order == Order::kRelaxed) return Writer(to).bytes(from);
+  Writer(to).bytes(from.first(from.size() - 1));
+  std::atomic_ref(to.back()).store(from.back(), std::memory_order_release);
 }
 
 // A long message goes on where this part ends, and the processor's own prefetcher stops at each
@@ -92,10 +78,12 @@ void prefetch_behind(Bytes part) {
 
 /// Calls `touch(part, offset)` on the memory behind `bytes`, which are some of the access's.
 template <typename Touch>
-AccessFault touch_memory(const Access& access, MutableBytes bytes, Use use, const Touch& touch) {
+AccessFault touch_memory(const Access& access, MutableBytes bytes, Use use, const Touch& touch,
+                         const uint8_t* other_end = nullptr) {
   const auto range = memory::Range::of(bytes);
   if (access.pin != nullptr) {
-    if (access.pin->visit(range, use, *access.is_granted, touch)) return AccessFault::kNone;
+    if (access.pin->visit(range, use, *access.is_granted, touch, const_cast<uint8_t*>(other_end)))
+      return AccessFault::kNone;
     return *access.is_granted ? AccessFault::kPagesGone : AccessFault::kUnknownKey;
   }
   return rarely([=, on_demand = access.backing == Backing::kOnDemand,
@@ -139,37 +127,42 @@ std::string_view describe(AccessFault fault) {
 
 AccessFault Access::read(uint64_t offset, MutableBytes to) const {
   if (!*this || to.empty()) return fault;
+  const MutableBytes from = memory.subspan(offset, to.size());
   if (backing != Backing::kPinned) [[unlikely]] {
-    if (backing == Backing::kOnDemand) {
-      return copy_if_mapped(*is_granted, to, memory.subspan(offset, to.size()));
-    }
+    if (backing == Backing::kOnDemand) return copy_if_mapped(*is_granted, to, from);
     Writer(to).zeros(to.size());
     return fault;
   }
-  const MutableBytes from = memory.subspan(offset, to.size());
   prefetch_behind(from);
-  return touch_memory(*this, from, Use::kRead, [target = to.data()](Bytes part, size_t at) {
-    copy(target + at, part.data(), part.size());
-  });
+  return touch_memory(
+      *this, from, Use::kRead,
+      [target = to.data()](Bytes part, size_t at) {
+        std::memcpy(target + at, part.data(), part.size());
+      },
+      to.data());
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): LateBytes turns itself off before it calls back.
 AccessFault Access::write(uint64_t offset, Bytes from) const {
-  if (!*this || from.empty()) return fault;
-  if (LateBytes* const late = LateBytes::current()) [[unlikely]]
+  LateBytes* const late = LateBytes::current();
+  if (late != nullptr && *this && !from.empty()) [[unlikely]]
     return late->write(*this, offset, from);
+  return write_now(offset, from);
+}
+
+AccessFault Access::write_now(uint64_t offset, Bytes from) const {
+  if (!*this || from.empty()) return fault;
+  const MutableBytes to = memory.subspan(offset, from.size());
   if (backing != Backing::kPinned) [[unlikely]] {
     if (backing == Backing::kNone) return fault;
-    if (order != Order::kEveryByte) {
-      return write_if_mapped(*is_granted, memory.subspan(offset, from.size()), from);
-    }
+    if (order != Order::kEveryByte) return write_if_mapped(*is_granted, to, from);
   }
-  const MutableBytes to = memory.subspan(offset, from.size());
   prefetch_behind(to);
-  return touch_memory(*this, to, Use::kWrite,
-                      [source = from.data(), how = order](MutableBytes part, size_t at) {
-                        store(part, {source + at, part.size()}, how);
-                      });
+  return touch_memory(
+      *this, to, Use::kWrite,
+      [source = from.data(), how = order](MutableBytes part, size_t at) {
+        store(part, {source + at, part.size()}, how);
+      },
+      from.data());
 }
 
 bool Access::is_aligned(uint64_t iova) const {

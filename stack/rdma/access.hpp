@@ -55,6 +55,8 @@ struct Access {
   /// Each copies at `offset` in the range, which must have room. A denied access returns its fault.
   AccessFault read(uint64_t offset, MutableBytes to) const;
   AccessFault write(uint64_t offset, Bytes from) const;
+  /// Writes at once, whatever `LateBytes` would keep back.
+  AccessFault write_now(uint64_t offset, Bytes from) const;
 
   /// An atomic's target must be aligned to 8 bytes, both in memory and by its `iova`.
   bool is_aligned(uint64_t iova) const;

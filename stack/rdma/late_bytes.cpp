@@ -17,11 +17,9 @@ void LateBytes::place_all() {
   }
 }
 
-// NOLINTBEGIN(misc-no-recursion): within `directly`, `Access::write` does not come back here.
 [[gnu::cold, gnu::noinline]] AccessFault LateBytes::write(Access access, uint64_t offset,
                                                           Bytes from) {
   constexpr size_t kWord = sizeof(uint64_t);
-  const Scope directly(nullptr);
   const MutableBytes to = access.memory.subspan(offset, from.size());
   const auto overlaps = [to](const Part& part) {
     const MutableBytes other = part.target.memory;
@@ -30,7 +28,7 @@ void LateBytes::place_all() {
   const bool is_relaxed = access.order == Order::kRelaxed;
   if (!is_relaxed || parts_.size() >= kMostParts || std::ranges::any_of(parts_, overlaps)) place();
   if (from.size() <= kWord || access.order == Order::kEveryByte || access.pin == nullptr) {
-    return access.write(offset, from);
+    return access.write_now(offset, from);
   }
 
   // A flag is most often the first or the last word, so those are what the rest must not pass.
@@ -38,9 +36,9 @@ void LateBytes::place_all() {
   const size_t last = from.size() - kWord;
   const size_t end = std::min((2 * words + 2) / 3 * kWord, last);
   const size_t begin = std::min(words / 3 * kWord, end);
-  AccessFault fault = access.write(offset, from.first(begin));
+  AccessFault fault = access.write_now(offset, from.first(begin));
   const Bytes early = from.subspan(end, (is_relaxed ? from.size() : last) - end);
-  if (fault == AccessFault::kNone) fault = access.write(offset + end, early);
+  if (fault == AccessFault::kNone) fault = access.write_now(offset + end, early);
   if (fault != AccessFault::kNone) return fault;
   keep(access, offset + begin, from.subspan(begin, end - begin));
   if (!is_relaxed) keep(access, offset + last, from.last(kWord));
@@ -56,10 +54,8 @@ void LateBytes::keep(Access target, uint64_t offset, Bytes from) {
 }
 
 [[gnu::cold, gnu::noinline]] void LateBytes::place() {
-  const Scope directly(nullptr);
-  for (const Part& part : parts_) part.target.write(0, part.bytes);
+  for (const Part& part : parts_) part.target.write_now(0, part.bytes);
   parts_.clear();
 }
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace softrnic::rdma

@@ -51,10 +51,9 @@ ReceiveQueue receive_queue_for(const QueuePair::Setup& setup) {
 }
 
 ibv_wc_opcode completion_opcode(ibv_wr_opcode opcode) {
+  if (opcode <= IBV_WR_SEND_WITH_IMM) [[likely]]
+    return opcode >= IBV_WR_SEND ? IBV_WC_SEND : IBV_WC_RDMA_WRITE;
   switch (opcode) {
-    case IBV_WR_RDMA_WRITE:
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-      return IBV_WC_RDMA_WRITE;
     case IBV_WR_RDMA_READ:
       return IBV_WC_RDMA_READ;
     case IBV_WR_ATOMIC_CMP_AND_SWP:
@@ -150,7 +149,17 @@ void QueuePair::modify(const ibv_qp_attr& change, int mask, const Port& port) {
   flush_if_failed();
 }
 
-std::optional<Refusal> QueuePair::post_all(std::span<const ibv_send_wr> requests) {
+std::optional<Refusal> QueuePair::post(const ibv_send_wr& request) {
+  if (state() != IBV_QPS_RTS || early_sends_ != 0) [[unlikely]]
+    return post_all({&request, 1});
+  if (auto refusal = enqueue(request)) return refusal;
+  record_.sends_queued = uint32_t(sends_.size());
+  endpoint_->on_send_posted();
+  return std::nullopt;
+}
+
+[[gnu::flatten, gnu::noinline]] std::optional<Refusal> QueuePair::post_all(
+    std::span<const ibv_send_wr> requests) {
   if (early_sends_ != 0) release_early_sends();
   const uint64_t tail = sends_.tail();
   std::optional<Refusal> refusal;

@@ -79,7 +79,7 @@ class QueuePair {
   // The program calls these.
 
   void modify(const ibv_qp_attr& change, int mask, const Port& port);
-  std::optional<Refusal> post(const ibv_send_wr& request) { return post_all({&request, 1}); }
+  std::optional<Refusal> post(const ibv_send_wr& request);
   /// Takes all the requests or none.
   std::optional<Refusal> post_all(std::span<const ibv_send_wr> requests);
   std::optional<Refusal> post(const ibv_recv_wr& request);
@@ -136,6 +136,7 @@ class QueuePair {
     if (state() == IBV_QPS_RTR && !std::exchange(comm_est_reported_, true))
       raise(IBV_EVENT_COMM_EST);
   }
+  bool is_established() const { return state() != IBV_QPS_RTR || comm_est_reported_; }
 
   /// Each of these ends the oldest work request of its queue.
   void complete_send(ibv_wc_status status = IBV_WC_SUCCESS);

@@ -1,5 +1,7 @@
 // A burst of packets with the same headers is taken in one step, up to the first that differs.
 
+#include <random>
+
 #include "tests/support/simulation.hpp"
 
 namespace softrnic::test {
@@ -27,7 +29,8 @@ class Burst : public RcPair {
     roce::seal(packets[index].payload, packets[index].flow, uint16_t(index));
   }
 
-  /// Returns how many have followed the first, and checks that just those were placed.
+  /// The first packet shows the QP its peer's flow, and the second leads the rest. Returns how many
+  /// have been taken with the second, and checks that just those were placed.
   size_t followers() {
     std::vector<Bytes> frames;
     frames.reserve(kCount);
@@ -35,12 +38,13 @@ class Burst : public RcPair {
     net::Datagram first{.flow = packets[0].flow, .ip_id_is_guess = true, .payload = frames[0]};
     const uint64_t before = b.counters[Counter::kPacketsReceived];
     b.engine.receive(first, {});
+    net::Datagram second{packets[1].flow, 1, net::kDontFragment, true, frames[1]};
     const size_t taken =
-        b.engine.receive_followers(first, {frames[0], std::span(frames).subspan(1)}, {});
-    for (size_t index = 1; index < kCount; ++index) {
-      EXPECT_EQ(b.word(8 * index) == 0x5a5a'5a5a'5a5a'5a5a, index <= std::min(taken, allowed));
+        b.engine.receive_with_followers(second, {frames[1], std::span(frames).subspan(2)}, {});
+    for (size_t index = 2; index < kCount; ++index) {
+      EXPECT_EQ(b.word(8 * index) == 0x5a5a'5a5a'5a5a'5a5a, index <= std::min(1 + taken, allowed));
     }
-    EXPECT_EQ(b.counters[Counter::kPacketsReceived] - before, 1 + taken);
+    EXPECT_EQ(b.counters[Counter::kPacketsReceived] - before, 2 + taken);
     return taken;
   }
 
@@ -48,21 +52,22 @@ class Burst : public RcPair {
   size_t allowed = kCount;
 };
 
-TEST_F(Burst, IsTakenWhole) { EXPECT_EQ(followers(), kCount - 1); }
+TEST_F(Burst, IsTakenWhole) { EXPECT_EQ(followers(), kCount - 2); }
 
 TEST_F(Burst, EndsBeforeAPacketWithAnyBitFlipped) {
   for (size_t bit = 0; bit < 8 * packets[3].payload.size(); ++bit) {
     b.move_to(IBV_QPS_RESET);
     b.bring_up(b.qp, a.address, a.qp.number());
     packets[3].payload[bit / 8] ^= uint8_t(1 << bit % 8);
-    ASSERT_EQ(followers(), 2) << bit;
+    ASSERT_EQ(followers(), 1) << bit;
     packets[3].payload[bit / 8] ^= uint8_t(1 << bit % 8);
   }
 }
 
 TEST_F(Burst, EndsBeforeAGap) {
-  packets.erase(packets.begin() + 2);
-  reseal(2);
+  packets.erase(packets.begin() + 3);
+  packets.push_back(packets.back());
+  reseal(3);
   EXPECT_EQ(followers(), 1);
 }
 
@@ -70,17 +75,54 @@ TEST_F(Burst, EndsWithARequestThatIsRefused) {
   packets[2].payload[roce::kBthSize + 8] ^= 1;  // The rkey.
   reseal(2);
   allowed = 1;
-  EXPECT_EQ(followers(), 2);
+  EXPECT_EQ(followers(), 1);
   EXPECT_EQ(b.qp.state(), IBV_QPS_ERR);
 }
 
 TEST_F(Burst, FromAStrangerIsNotTaken) {
-  for (size_t index = 0; index < kCount; ++index) {
+  for (size_t index = 1; index < kCount; ++index) {
     packets[index].flow.source = ip("192.0.2.99");
-    packets[index].payload[11] = uint8_t(b.attributes.rq_psn + index - 1);
     reseal(index);
   }
   EXPECT_EQ(followers(), 0);
+  EXPECT_EQ(b.counters[Drop::kWrongPeer], 1);
+}
+
+TEST_F(Burst, HasItsLeaderCheckedLikeAnyPacket) {
+  for (size_t bit = 0; bit < 8 * packets[1].payload.size(); ++bit) {
+    if (bit / 8 == 4) continue;  // The ICRC leaves out the congestion bits.
+    b.move_to(IBV_QPS_RESET);
+    b.bring_up(b.qp, a.address, a.qp.number());
+    packets[1].payload[bit / 8] ^= uint8_t(1 << bit % 8);
+    ASSERT_EQ(followers(), 0) << bit;
+    ASSERT_NE(b.word(8), 0x5a5a'5a5a'5a5a'5a5a) << bit;
+    packets[1].payload[bit / 8] ^= uint8_t(1 << bit % 8);
+  }
+}
+
+TEST_F(Burst, FromAnotherPartitionIsNotTaken) {
+  for (size_t index = 1; index < kCount; ++index) {
+    packets[index].payload[3] = 1;  // The P_Key.
+    reseal(index);
+  }
+  EXPECT_EQ(followers(), 0);
+  EXPECT_EQ(b.counters[Drop::kBadPkey], 1);
+}
+
+TEST(IcrcPrefix, GivesTheIcrcOfEverySizeAndId) {
+  std::mt19937 random(1);
+  for (const auto& [from, to] :
+       {std::pair("192.0.2.1", "198.51.100.7"), {"2001:db8::1", "fe80::9"}}) {
+    const net::Flow flow{ip(from), ip(to), 0xc123, roce::kUdpPort};
+    const roce::IcrcPrefix prefix(flow);
+    for (size_t size = 16; roce::IcrcPrefix::suits(size); size += 4) {
+      std::vector<uint8_t> packet(size);
+      std::ranges::generate(packet, [&] { return uint8_t(random()); });
+      const auto id = uint16_t(size % 8 == 0 ? 0 : random());
+      roce::seal(packet, flow, id);
+      ASSERT_TRUE(prefix.verify(packet, id)) << from << " " << size;
+    }
+  }
 }
 
 }  // namespace

@@ -37,7 +37,7 @@ struct RoceShard {
 
   link::EthernetLink link;
   roce::Engine engine;
-  link::DatagramTask task{engine, link};
+  link::DatagramTask<roce::Engine> task{engine, link};
 };
 
 struct IwarpShard {

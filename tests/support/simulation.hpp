@@ -32,7 +32,7 @@ struct RoceStack {
   Counters counters;
   std::unique_ptr<link::Link> link;
   roce::Engine engine;
-  link::DatagramTask task;
+  link::DatagramTask<roce::Engine> task;
 };
 
 class Host : public RoceStack, public Node {

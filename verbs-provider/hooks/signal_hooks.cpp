@@ -11,6 +11,7 @@
 
 #include "stack/memory/fault_net.hpp"
 #include "stack/memory/signal_deferral.hpp"
+#include "stack/memory/word_copy.hpp"
 #include "verbs-provider/hooks/hook.hpp"
 
 using namespace softrnic;
@@ -82,7 +83,11 @@ void act_by_default(const siginfo_t& info, bool ignored) {
 }
 
 void trampoline(int number, siginfo_t* info, void* context) {
-  if (is_fault(number)) memory::FaultNet::catch_fault(*info, *static_cast<ucontext_t*>(context));
+  if (is_fault(number) && info->si_code > 0) {
+    ucontext_t& interrupted = *static_cast<ucontext_t*>(context);
+    if (memory::WordCopy::catch_fault(interrupted)) return;
+    memory::FaultNet::catch_fault(*info, interrupted);
+  }
   if (memory::DeferSignals::defer(*info)) return;
   Action wished{};
   wished.sa_handler = wishes[size_t(number)].handler;

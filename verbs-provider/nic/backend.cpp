@@ -87,7 +87,7 @@ class RoceBackend final : public Backend {
   size_t shard_;
   std::unique_ptr<link::Link> link_;
   roce::Engine engine_;
-  link::DatagramTask task_;
+  link::DatagramTask<roce::Engine> task_;
   uint32_t next_block_ = net::block_of(link_->properties().first_qpn()) + net::kBlocksInPrefix;
 };
 

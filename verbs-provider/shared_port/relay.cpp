@@ -257,7 +257,8 @@ std::optional<Drop> Relay::validate(uint8_t slot, net::Datagram datagram, net::P
 
 size_t Relay::receive(Time now) { return host_.receive(*this, now); }
 
-std::optional<Drop> Relay::receive(net::Datagram& datagram, net::Protocol protocol, Time now) {
+std::optional<Drop> Relay::receive(net::Datagram& datagram, net::Protocol protocol,
+                                   net::Burst& /*burst*/, Time now) {
   counters_.add(Counter::kPacketsReceived);
   counters_.add(Counter::kBytesReceived, datagram.payload.size());
   if (protocol == net::Protocol::kUdp) return receive_udp(datagram, now);

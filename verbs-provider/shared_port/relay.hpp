@@ -73,7 +73,8 @@ class Relay final : public progress::Task, private link::IpReceiver, private net
   }
   void commit() override { host_.commit(); }
 
-  std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, Time now) override;
+  std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, net::Burst& burst,
+                              Time now) override;
   std::optional<Drop> receive_udp(const net::Datagram& datagram, Time now);
   std::optional<Drop> receive_map_message(const net::Datagram& datagram);
   bool answer_if_stopped(Member& member, const net::Datagram& datagram, Time now);

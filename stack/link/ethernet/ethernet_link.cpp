@@ -22,19 +22,19 @@ size_t EthernetLink::receive(net::DatagramReceiver& receiver, Time now) {
 }
 
 [[gnu::flatten]] std::optional<Drop> EthernetLink::receive(net::Datagram& datagram,
-                                                           net::Protocol protocol, Time now) {
+                                                           net::Protocol protocol,
+                                                           net::Burst& burst, Time now) {
   if (protocol != net::Protocol::kUdp) return Drop::kOtherProtocol;
   if (const auto drop = net::parse_udp(datagram)) return drop;
   if (datagram.flow.destination_port != host_.settings().udp_port) return Drop::kOtherProtocol;
-  receiver_->receive(datagram, now);
+  burst.rest = burst.rest.subspan(receiver_->receive_with_followers(datagram, burst, now));
   return std::nullopt;
 }
 
 // The first shard has QP 1, and counts what is nobody's.
 size_t EthernetLink::shard_of(const net::Datagram& datagram, net::Protocol protocol) {
-  constexpr size_t kOffset = net::kUdpHeaderSize + net::kQpnOffset;
-  if (protocol != net::Protocol::kUdp || datagram.payload.size() < kOffset + 3) return 0;
-  const uint32_t number = Reader(datagram.payload.subspan(kOffset)).u24();
+  if (protocol != net::Protocol::kUdp || datagram.payload.size() < net::kUdpHeaderSize) return 0;
+  const uint32_t number = net::destination_qp(datagram.payload.subspan(net::kUdpHeaderSize));
   if (receiver_->has_qp(number)) return host_.settings().queue->shard();
   return host_.settings().shard_of_qp(number).value_or(0);
 }

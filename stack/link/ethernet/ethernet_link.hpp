@@ -13,20 +13,21 @@ class EthernetLink final : public Link, private IpReceiver {
 
   net::LinkProperties properties() const override;
   std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override;
+  [[gnu::flatten]] net::Room reserve_for(net::FlowId id, const net::Flow& flow, size_t size,
+                                         Time now) override {
+    return host_.reserve_udp(id, flow, size, now);
+  }
   [[gnu::flatten]] void commit() override { host_.commit(); }
   void lose() override { host_.lose(); }
-  void flush(Time now) override { host_.flush(*this, now); }
+  [[gnu::flatten]] void flush(Time now) override { host_.flush(*this, now); }
   size_t receive(net::DatagramReceiver& receiver, Time now) override;
   Time next_deadline() const override { return host_.next_deadline(); }
   void join(const net::Group& group) override { host_.join(group.address); }
   void leave(const net::Group& group) override { host_.leave(group.address); }
 
  private:
-  std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, Time now) override;
-  size_t receive_followers(const net::Datagram& latest, const net::Burst& burst,
-                           Time now) override {
-    return receiver_->receive_followers(latest, burst, now);
-  }
+  std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, net::Burst& burst,
+                              Time now) override;
   size_t shard_of(const net::Datagram& datagram, net::Protocol protocol) override;
   /// RoCE has its own time-outs, and no use for ICMP.
   std::optional<Drop> on_error(const net::DeliveryError& /*error*/) override {

@@ -43,7 +43,7 @@ void EthernetTcpLink::flush(Time now) {
 }
 
 std::optional<Drop> EthernetTcpLink::receive(net::Datagram& datagram, net::Protocol protocol,
-                                             Time now) {
+                                             net::Burst& /*burst*/, Time now) {
   if (protocol == net::Protocol::kUdp) return receive_udp(datagram);
   if (protocol != net::Protocol::kTcp) return Drop::kOtherProtocol;
   const auto drop = tcp_.receive(datagram, now);

@@ -39,7 +39,8 @@ class EthernetTcpLink final : public StreamLink, private IpReceiver {
   }
 
  private:
-  std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, Time now) override;
+  std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, net::Burst& burst,
+                              Time now) override;
   size_t shard_of(const net::Datagram& datagram, net::Protocol protocol) override;
   std::optional<Drop> on_error(const net::DeliveryError& error) override;
   std::optional<Drop> receive_udp(net::Datagram datagram);

@@ -15,7 +15,8 @@ class HeaderPrecedent {
 
   void learn(Bytes frame, const net::Datagram& datagram, net::Protocol protocol) {
     std::memcpy(headers_.data(), frame.data(), kSize);
-    sum_ = changing_sum(frame);
+    complement_ = kOnes - changing_sum(frame) % kOnes;
+    least_size_ = kSize;
     datagram_ = datagram;
     protocol_ = protocol;
   }
@@ -24,9 +25,9 @@ class HeaderPrecedent {
 
   /// Returns null if the frame needs the whole of the checks. The result lasts until the next call.
   net::Datagram* match(Bytes frame) {
-    if (frame.size() < kSize || differs<uint64_t>(frame, 0) || differs<uint64_t>(frame, 8) ||
+    if (frame.size() < least_size_ || differs<uint64_t>(frame, 0) || differs<uint64_t>(frame, 8) ||
         differs<uint32_t>(frame, kFlags) || differs<uint64_t>(frame, kAddresses) ||
-        changing_sum(frame) != sum_) {
+        (changing_sum(frame) + complement_) % kOnes != 0) {
       return nullptr;
     }
     const size_t size = field(frame, kLength) - net::kIpv4HeaderSize;
@@ -37,6 +38,7 @@ class HeaderPrecedent {
   }
 
  private:
+  static constexpr uint32_t kOnes = 0xffff;
   static constexpr size_t kLength = net::kEthernetHeaderSize + 2;
   static constexpr size_t kId = net::kEthernetHeaderSize + 4;
   static constexpr size_t kFlags = net::kEthernetHeaderSize + 6;
@@ -44,9 +46,11 @@ class HeaderPrecedent {
   static constexpr size_t kAddresses = net::kEthernetHeaderSize + 12;
 
   static uint16_t field(Bytes frame, size_t offset) { return Reader(frame.subspan(offset)).u16(); }
-  /// The checksum makes up for any change in the other two, in ones' complement.
+  /// The checksum makes up for any change in the other two, in ones' complement. That holds in
+  /// either byte order.
   static uint32_t changing_sum(Bytes frame) {
-    return (uint32_t{field(frame, kLength)} + field(frame, kId) + field(frame, kChecksum)) % 0xffff;
+    const auto word = [frame](size_t at) { return boost::endian::load_little_u16(&frame[at]); };
+    return uint32_t{word(kLength)} + word(kId) + word(kChecksum);
   }
   template <typename Word>
   bool differs(Bytes frame, size_t offset) const {
@@ -54,8 +58,10 @@ class HeaderPrecedent {
   }
 
   std::array<uint8_t, kSize> headers_{};
-  /// No frame has this sum.
-  uint32_t sum_ = UINT32_MAX;
+  /// No frame matches before one has been learnt.
+  size_t least_size_ = SIZE_MAX;
+  /// This and a right sum add up to zero, in ones' complement.
+  uint32_t complement_ = 0;
   net::Datagram datagram_;
   net::Protocol protocol_{};
 };

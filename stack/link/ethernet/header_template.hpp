@@ -10,13 +10,14 @@ namespace softrnic::link {
 class HeaderTemplate {
  public:
   /// After this time the route is looked up again, which keeps the neighbour's entry fresh.
-  static constexpr Duration kLifetime = 1ms;
+  static constexpr Duration kLifetime = 20ms;
 
   bool serves(const net::Flow& flow, net::Protocol protocol, Time now) const {
     return now < expiry_ && protocol == protocol_ && flow.destination == flow_.destination &&
            flow.source == flow_.source && flow.traffic_class == flow_.traffic_class &&
            flow.hop_limit == flow_.hop_limit && flow.flow_label == flow_.flow_label;
   }
+  Time expiry() const { return expiry_; }
   void forget() { expiry_ = kAtOnce; }
 
   /// `ethernet` is the whole Ethernet header, with any VLAN tag.

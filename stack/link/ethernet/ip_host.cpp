@@ -68,18 +68,43 @@ void IpHost::leave(const net::IpAddress& group) {
 
 // The way out.
 
-// The template is that of the last reservation, so its route is still the open one.
 MutableBytes IpHost::reserve(const net::Flow& flow, net::Protocol protocol, size_t size, Time now) {
   if (!template_.serves(flow, protocol, now) || !neighbours_.outbox().empty()) {
     return reserve_slow_path(flow, protocol, size, now);
   }
-  const size_t frame_size = template_.size() + size;
-  reserved_ = route_ == Route::kWire ? port_->reserve(frame_size) : reserve_loopback(frame_size);
-  return reserved_.empty() ? MutableBytes() : template_.write(reserved_);
+  const MutableBytes frame = reserve_frame(template_is_looped_, template_.size() + size);
+  return frame.empty() ? frame : template_.write(frame);
+}
+
+net::Room IpHost::reserve_udp(net::FlowId id, const net::Flow& flow, size_t size, Time now) {
+  const HeaderCache::Entry* const headers = udp_headers_.find(id, size, now);
+  if (headers == nullptr || !neighbours_.outbox().empty()) [[unlikely]]
+    return reserve_uncached(id, flow, size, now);
+  const MutableBytes frame = reserve_frame(headers->is_looped(), headers->header_size() + size);
+  return {frame.empty() ? nullptr : headers->write(frame).data()};
+}
+
+[[gnu::flatten, gnu::noinline]] net::Room IpHost::reserve_uncached(net::FlowId id,
+                                                                   const net::Flow& flow,
+                                                                   size_t size, Time now) {
+  const auto room = net::reserve_udp(*this, flow, size, now);
+  if (room && id != net::FlowId::kNone && now < template_.expiry())
+    udp_headers_.learn(id, reserved_, size, template_is_looped_, template_.expiry());
+  return net::Room::of(room);
+}
+
+MutableBytes IpHost::reserve_frame(bool is_looped, size_t size) {
+  route_ = is_looped ? Route::kLoopback : Route::kWire;
+  return reserved_ = is_looped ? reserve_loopback(size) : port_->reserve(size);
+}
+
+void IpHost::forget_routes() {
+  template_.forget();
+  udp_headers_.clear();
 }
 
 MutableBytes IpHost::reserve_loopback(size_t frame_size) {
-  return loopback_.size() < capacity_ ? loopback_.reserve(frame_size) : MutableBytes();
+  return loopback_->size() < capacity_ ? loopback_->reserve(frame_size) : MutableBytes();
 }
 
 // Every packet has DF, so its IPv4 ID can be 0 (RFC 6864).
@@ -97,6 +122,7 @@ MutableBytes IpHost::reserve_loopback(size_t frame_size) {
   net::write_ip(out, {.flow = flow}, protocol, size);
   if (route_ == Route::kLoopback || (route_ == Route::kWire && !flow.destination.is_multicast())) {
     template_.learn(reserved_.first(header_size()), flow, protocol, now);
+    template_is_looped_ = route_ == Route::kLoopback;
   }
   return out.rest();
 }
@@ -126,7 +152,7 @@ MutableBytes IpHost::route(const net::Flow& flow, size_t frame_size, net::MacAdd
   }
 
   if (route_ == Route::kLoopback) return reserve_loopback(frame_size);
-  if (route_ == Route::kWireAndLoopback && loopback_.size() >= capacity_) return {};
+  if (route_ == Route::kWireAndLoopback && loopback_->size() >= capacity_) return {};
   if (route_ == Route::kUnresolved) {
     spare_frame_.resize(frame_size);
     return spare_frame_;
@@ -149,31 +175,36 @@ bool IpHost::offload_checksum() {
 }
 
 void IpHost::commit() {
-  if (route_ == Route::kWire) return port_->commit();
-  route_ == Route::kLoopback ? loopback_.commit() : commit_rare_route();
+  if (route_ == Route::kLoopback) return loopback_->commit();
+  retry_ = kAtOnce;
+  route_ == Route::kWire ? port_->commit() : commit_rare_route();
 }
 
 [[gnu::noinline]] void IpHost::commit_rare_route() {
   if (route_ == Route::kUnresolved) return neighbours_.hold(hop_, std::exchange(spare_frame_, {}));
-  loopback_.push(reserved_);
+  loopback_->push(reserved_);
   port_->commit();
 }
 
 void IpHost::lose() {
+  retry_ = kAtOnce;
   if (route_ != Route::kLoopback && route_ != Route::kUnresolved) port_->lose();
 }
 
 void IpHost::flush(IpReceiver& receiver, Time now) {
-  if (now >= std::min(neighbours_.next_deadline(), joined_groups_.next_deadline())) {
-    run_timers(receiver, now);
-  }
+  if (retry_ != kNever || !neighbours_.outbox().empty() || now >= next_timer())
+    flush_port(receiver, now);
+}
+
+[[gnu::noinline]] void IpHost::flush_port(IpReceiver& receiver, Time now) {
+  if (now >= next_timer()) run_timers(receiver, now);
   const bool all_queued = neighbours_.outbox().empty() || send_waiting_frames();
   retry_ = port_->on_time(now);
   if (!port_->flush() || !all_queued) retry_ = std::min(retry_, now + kRetryPause);
 }
 
 [[gnu::noinline]] void IpHost::run_timers(IpReceiver& receiver, Time now) {
-  template_.forget();
+  forget_routes();
   for (const Frame& frame : neighbours_.run_timers(now)) {
     net::DeliveryError error{EHOSTUNREACH};
     if (net::parse_quoted_packet(Bytes(frame).subspan(header_size()), error)) {
@@ -184,8 +215,8 @@ void IpHost::flush(IpReceiver& receiver, Time now) {
 }
 
 Time IpHost::next_deadline() const {
-  if (!loopback_.empty()) return kAtOnce;
-  return std::min({retry_, neighbours_.next_deadline(), joined_groups_.next_deadline()});
+  if (!loopback_->empty()) return kAtOnce;
+  return std::min(retry_, next_timer());
 }
 
 size_t IpHost::header_size() const {
@@ -216,6 +247,7 @@ bool IpHost::send_waiting_frames() {
       out.bytes(in.rest());
     }
     port_->commit();
+    retry_ = kAtOnce;
   }
   return true;
 }

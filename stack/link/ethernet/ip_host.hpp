@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "stack/link/ethernet/frame_list.hpp"
+#include "stack/link/ethernet/header_cache.hpp"
 #include "stack/link/ethernet/header_precedent.hpp"
 #include "stack/link/ethernet/header_template.hpp"
 #include "stack/link/ethernet/port_divider.hpp"
@@ -48,14 +49,10 @@ class IpReceiver {
   virtual ~IpReceiver() = default;
 
   /// Takes a packet for one of the host's addresses or groups. Returns why it drops it, or nothing.
-  /// The host tells the sender of one that is dropped as `kOtherProtocol`.
+  /// The host tells the sender of one that is dropped as `kOtherProtocol`. The receiver may also
+  /// remove frames from the `burst` that have the same headers and destination QP.
   virtual std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol,
-                                      Time now) = 0;
-  /// As `DatagramReceiver`'s, behind a UDP datagram that `receive` has taken.
-  virtual size_t receive_followers(const net::Datagram& /*latest*/, const net::Burst& /*burst*/,
-                                   Time /*now*/) {
-    return 0;
-  }
+                                      net::Burst& burst, Time now) = 0;
   virtual std::optional<Drop> on_error(const net::DeliveryError& error) = 0;
   /// On a divided port, returns the shard that is to have a packet for one of the host's addresses.
   virtual size_t shard_of(const net::Datagram& /*datagram*/, net::Protocol /*protocol*/) {
@@ -68,8 +65,12 @@ class IpHost final : public net::IpLayer {
  public:
   static constexpr int kErrorsPerSecond = 100;
   static constexpr Duration kLinkCheckInterval = 50ms;
+  /// A host that has frames of its own to deal with looks at a silent port only now and then.
+  static constexpr uint32_t kLoopedBurstsPerLook = 16;
 
   IpHost(std::unique_ptr<FramePort> port, EthernetSettings settings, Counters& counters);
+  IpHost(const IpHost&) = delete;
+  IpHost& operator=(const IpHost&) = delete;
 
   const EthernetSettings& settings() const { return settings_; }
   size_t capacity() const { return capacity_; }
@@ -78,6 +79,7 @@ class IpHost final : public net::IpLayer {
   std::optional<net::IpAddress> source_for(const net::IpAddress& destination) const override;
   MutableBytes reserve(const net::Flow& flow, net::Protocol protocol, size_t size,
                        Time now) override;
+  net::Room reserve_udp(net::FlowId id, const net::Flow& flow, size_t size, Time now);
   bool offload_checksum() override;
   /// Whether the reserved packet will have to wait for its neighbour's MAC.
   bool is_unresolved() const { return route_ == Route::kUnresolved; }
@@ -105,12 +107,20 @@ class IpHost final : public net::IpLayer {
 
   MutableBytes reserve_slow_path(const net::Flow& flow, net::Protocol protocol, size_t size,
                                  Time now);
+  net::Room reserve_uncached(net::FlowId id, const net::Flow& flow, size_t size, Time now);
+  /// Returns room for a frame that takes the route of a template.
+  MutableBytes reserve_frame(bool is_looped, size_t size);
+  void forget_routes();
   MutableBytes reserve_loopback(size_t frame_size);
   void commit_rare_route();
   MutableBytes route(const net::Flow& flow, size_t frame_size, net::MacAddress& mac, Time now);
   net::Routes routes() const { return {settings_.addresses, settings_.gateways}; }
   size_t header_size() const;
   void write_header(Writer& out, const net::EthernetHeader& header, uint8_t traffic_class) const;
+  void flush_port(IpReceiver& receiver, Time now);
+  Time next_timer() const {
+    return std::min(neighbours_.next_deadline(), joined_groups_.next_deadline());
+  }
   void run_timers(IpReceiver& receiver, Time now);
   bool send_waiting_frames();
   void announce(const net::GroupMessage& message);
@@ -122,6 +132,7 @@ class IpHost final : public net::IpLayer {
   }
   bool check_link(Time now);
 
+  size_t receive_from_port(IpReceiver& receiver, Time now);
   void accept_burst(std::span<const Bytes> frames, bool is_looped, IpReceiver& receiver, Time now);
   void count_drop(Drop reason);
   std::optional<Drop> accept(Bytes frame, IpReceiver& receiver, Time now);
@@ -154,13 +165,16 @@ class IpHost final : public net::IpLayer {
   net::IpAddress hop_;
   Frame spare_frame_;
   HeaderTemplate template_;
+  bool template_is_looped_ = false;
 
   size_t capacity_;
   /// Frames for the host itself are built in the one list, and received from the other.
-  FrameList loopback_;
-  FrameList looped_;
-  std::vector<Bytes> looped_frames_;
+  std::array<FrameList, 2> loop_lists_;
+  FrameList* loopback_ = &loop_lists_.front();
+  FrameList* looped_ = &loop_lists_.back();
+  uint32_t bursts_until_look_ = 0;
 
+  /// This is kAtOnce from a frame's commit to the next flush.
   Time retry_ = kAtOnce;
   Time next_link_check_ = kAtOnce;
   bool link_is_up_ = true;
@@ -174,6 +188,7 @@ class IpHost final : public net::IpLayer {
   Arrival arrival_;
   HeaderPrecedent precedent_;
   bool warned_of_truncation_ = false;
+  HeaderCache udp_headers_;
 };
 
 }  // namespace softrnic::link

@@ -30,28 +30,26 @@ bool is_extension_header(net::Protocol protocol) {
 }  // namespace
 
 [[gnu::flatten, gnu::noinline]] size_t IpHost::receive(IpReceiver& receiver, Time now) {
+  if (loopback_->empty()) return receive_from_port(receiver, now);
+  const size_t arrived = bursts_until_look_-- == 0 ? receive_from_port(receiver, now) : 0;
+  looped_->clear();
+  std::swap(looped_, loopback_);
+  accept_burst(looped_->frames(), true, receiver, now);
+  return arrived + looped_->size();
+}
+
+[[gnu::flatten, gnu::noinline]] size_t IpHost::receive_from_port(IpReceiver& receiver, Time now) {
   const size_t changes = now >= next_link_check_ && check_link(now) ? 1 : 0;
   PortDivider::Queue* const queue = is_divided() ? settings_.queue : nullptr;
   const auto end_burst = [](PortDivider::Queue* reading) { reading->end_burst(); };
-  std::unique_ptr<PortDivider::Queue, decltype(end_burst)> burst(queue);
-  if (queue != nullptr) queue->set_busy(!loopback_.empty());
+  const std::unique_ptr<PortDivider::Queue, decltype(end_burst)> burst(queue);
   const std::span<const Bytes> frames = port_->receive(now);
-  if (frames.empty() && loopback_.empty()) return changes;
-
-  const size_t looped = loopback_.size();
-  if (looped != 0) {
-    looped_.clear();
-    std::swap(looped_, loopback_);
-    if (looped_frames_.size() < looped) rarely([&] { looped_frames_.resize(2 * looped); });
-    for (size_t index = 0; index < looped; ++index) looped_frames_[index] = looped_.bytes(index);
-  }
-  if (!frames.empty()) {
-    arrival_.is_second_hand = queue != nullptr && !queue->is_first_hand();
-    accept_burst(frames, false, receiver, now);
-  }
+  bursts_until_look_ = frames.empty() ? kLoopedBurstsPerLook : 0;
+  if (frames.empty()) return changes;
+  arrival_.is_second_hand = queue != nullptr && !queue->is_first_hand();
+  accept_burst(frames, false, receiver, now);
   arrival_.is_second_hand = false;
-  accept_burst(std::span(looped_frames_).first(looped), true, receiver, now);
-  return frames.size() + looped;
+  return frames.size();
 }
 
 void IpHost::accept_burst(std::span<const Bytes> frames, bool is_looped, IpReceiver& receiver,
@@ -115,10 +113,8 @@ std::optional<Drop> IpHost::deliver(net::Datagram& datagram, net::Protocol proto
       return std::nullopt;
     }
   }
-  const auto drop = receiver.receive(datagram, protocol, now);
+  const auto drop = receiver.receive(datagram, protocol, arrival_, now);
   if (drop == Drop::kOtherProtocol) reject_unreachable(now);
-  if (!drop && protocol == net::Protocol::kUdp && arrival_.goes_on_alike())
-    arrival_.rest = arrival_.rest.subspan(receiver.receive_followers(datagram, arrival_, now));
   return drop;
 }
 
@@ -138,7 +134,7 @@ void IpHost::share_frame() const {
 
 void IpHost::accept_discovery(const net::Discovery& message, Time now) {
   share_frame();
-  template_.forget();
+  forget_routes();
   neighbours_.receive(message, now, !arrival_.is_second_hand);
 }
 
@@ -169,7 +165,7 @@ void IpHost::accept_discovery(const net::Discovery& message, Time now) {
   }
   if (!is_unicast_source(flow.source)) return Drop::kBadIpHeader;
   if (protocol == net::icmp_protocol(flow.source)) return accept_icmp(datagram, receiver, now);
-  return protocol == net::Protocol::kUdp ? receiver.receive(datagram, protocol, now)
+  return protocol == net::Protocol::kUdp ? receiver.receive(datagram, protocol, arrival_, now)
                                          : Drop::kOtherProtocol;
 }
 

@@ -16,9 +16,8 @@ void PortDivider::enroll(Queue& queue) {
 std::span<const Bytes> PortDivider::Queue::receive(Time now) {
   if (!is_divided()) return port_.receive(now);
   if (has_handed_over()) return take_handed_over();
-  if ((is_busy_ && now < next_busy_look_) || !divider_.reading_.try_lock()) return {};
+  if (!divider_.reading_.try_lock()) return {};
   is_reading_ = true;
-  next_busy_look_ = now + kBetweenBusyLooks;
   if (!has_handed_over()) return port_.receive(now);
   // The reader before us has just left older frames than the port has.
   end_burst();
@@ -39,8 +38,8 @@ std::span<const Bytes> PortDivider::Queue::take_handed_over() {
   }
   burst_start_ = taken_;
   const size_t count = std::min(kBurst, unpacked_.size() - taken_);
-  for (Bytes& frame : std::span(burst_).first(count)) frame = unpacked_.bytes(taken_++);
-  return std::span(burst_).first(count);
+  taken_ += count;
+  return unpacked_.frames().subspan(burst_start_, count);
 }
 
 bool PortDivider::Queue::has_verified(size_t index) const {
@@ -82,7 +81,7 @@ bool PortDivider::Queue::flush() {
   if (outgoing_.empty() && !port_is_behind_) return true;
   const std::lock_guard lock(divider_.sending_);
   for (; sent_ < outgoing_.size(); ++sent_) {
-    const Bytes frame = outgoing_.bytes(sent_);
+    const Bytes frame = outgoing_.frames()[sent_];
     const MutableBytes room = port_.reserve(frame.size());
     if (room.empty()) return false;
     Writer(room).bytes(frame);

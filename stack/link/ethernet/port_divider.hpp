@@ -57,8 +57,6 @@ class PortDivider::Queue final : public FramePort {
   /// Whether that burst is the port's. It must be ended when its frames have been handed over.
   bool is_first_hand() const { return !is_divided() || is_reading_; }
   void end_burst();
-  /// A shard that has frames of its own to deal with looks at the port only now and then.
-  void set_busy(bool is_busy) { is_busy_ = is_busy; }
   bool has_handed_over() const { return taken_ < unpacked_.size() || inbox_.has_frames; }
 
   void hand_over(size_t shard, Bytes frame, bool is_verified);
@@ -78,7 +76,6 @@ class PortDivider::Queue final : public FramePort {
  private:
   static constexpr size_t kBurst = 32;
   static constexpr size_t kBurstBytes = 32 << 10;
-  static constexpr Duration kBetweenBusyLooks = 20us;
 
   struct alignas(64) Inbox {
     progress::FairMutex mutex;
@@ -96,11 +93,8 @@ class PortDivider::Queue final : public FramePort {
   /// These frames have been taken out of the inbox, and this many of them received.
   FrameList unpacked_;
   size_t taken_ = 0;
-  std::array<Bytes, kBurst> burst_;
   size_t burst_start_ = 0;
   bool is_reading_ = false;
-  bool is_busy_ = false;
-  Time next_busy_look_;
 
   /// A note holds the sizes of the headers before a checksum that the NIC is to fill in.
   FrameList outgoing_;

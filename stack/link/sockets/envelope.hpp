@@ -7,14 +7,11 @@
 
 namespace softrnic::link {
 
+using net::kPsnWordOffset;
 using net::kQpnOffset;
-/// The PSN is the low 24 bits of the word here.
-inline constexpr size_t kPsnWordOffset = 8;
 
-/// Returns 0 for what is too short to name a QP.
 inline uint16_t destination_block(Bytes packet) {
-  return packet.size() >= kQpnOffset + 3 ? net::block_of(Reader(packet.subspan(kQpnOffset)).u24())
-                                         : 0;
+  return net::block_of(net::destination_qp(packet));
 }
 
 /// The kernel steers an envelope like any packet. It is genuine if it comes from the port itself on

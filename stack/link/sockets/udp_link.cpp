@@ -72,7 +72,8 @@ void UdpLink::set_interfaces(const std::vector<Interface>& all,
   only_interfaces_ = std::move(indexes);
 }
 
-std::optional<net::Outgoing> UdpLink::reserve(const net::Flow& flow, size_t size, Time now) {
+[[gnu::noinline]] std::optional<net::Outgoing> UdpLink::reserve(const net::Flow& flow, size_t size,
+                                                                Time now) {
   if (ends_->relay) return ends_->relay->reserve(flow, size);
   if (flow.unreliable && (flow.source == flow.destination || egress_.is_own(flow.destination))) {
     const uint16_t block = net::block_of(flow.stream);
@@ -82,6 +83,12 @@ std::optional<net::Outgoing> UdpLink::reserve(const net::Flow& flow, size_t size
     }
   }
   return ends_->sender->reserve(flow, size);
+}
+
+[[gnu::flatten]] net::Room UdpLink::reserve_for(net::FlowId id, const net::Flow& flow, size_t size,
+                                                Time now) {
+  if (ends_->relay || flow.unreliable) return net::Room::of(reserve(flow, size, now));
+  return net::Room::of(ends_->sender->reserve(flow, size, id));
 }
 
 void UdpLink::flush(Time now) {
@@ -96,10 +103,8 @@ size_t UdpLink::receive(net::DatagramReceiver& receiver, Time now) {
     if (only_interfaces_ && std::ranges::count(*only_interfaces_, datagram.flow.interface) == 0) {
       return counters_.drop(Drop::kOtherInterface);
     }
-    const uint16_t guess = datagram.ip_id;
-    receiver.receive(datagram, now);
-    const bool may_lead = burst.goes_on_alike() && !envelope && datagram.ip_id == guess;
-    const size_t followers = may_lead ? receiver.receive_followers(datagram, burst, now) : 0;
+    if (envelope) return receiver.receive(datagram, now);
+    const size_t followers = receiver.receive_with_followers(datagram, burst, now);
     burst.rest = burst.rest.subspan(followers);
     if (datagram.payload.size() >= net::Widening::kLongDatagram)
       ends_->long_datagrams += 1 + followers;

@@ -48,7 +48,10 @@ class UdpLink final : public Link {
 
   net::LinkProperties properties() const override { return properties_; }
   std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size, Time now) override;
-  void commit() override { ends_->relay ? ends_->relay->commit() : ends_->sender->commit(); }
+  net::Room reserve_for(net::FlowId id, const net::Flow& flow, size_t size, Time now) override;
+  [[gnu::flatten]] void commit() override {
+    ends_->relay ? ends_->relay->commit() : ends_->sender->commit();
+  }
   void flush(Time now) override;
   size_t receive(net::DatagramReceiver& receiver, Time now) override;
   void join(const net::Group& group) override;

@@ -65,10 +65,9 @@ class UdpReceiver {
           in.take(segment_size != 0 ? std::min(segment_size, in.remaining()) : in.remaining()));
     } while (in.remaining() != 0);
 
+    uint16_t id = 0;
     for (std::span<const Bytes> rest = payloads_; !rest.empty();) {
       const size_t index = payloads_.size() - rest.size();
-      // A leader and the datagram behind it have both been sealed with ID 0.
-      const auto id = uint16_t(leader_size != 0 && index != 0 ? index - 1 : index);
       const Bytes payload = rest.front();
       Arrival arrival{{.flow = flow, .ip_id = id, .ip_id_is_guess = true, .payload = payload},
                       {},
@@ -78,6 +77,10 @@ class UdpReceiver {
       if (!payload.empty() && payload.front() == uint8_t(Envelope::kMark)) [[unlikely]]
         arrival.envelope = open_envelope(arrival.datagram);
       take(arrival);
+      // A leader and the datagram behind it have both been sealed with ID 0. Where GRO has begun
+      // in the middle of a send, the IDs go on from the one that the receiver has worked out.
+      const size_t taken = rest.size() - arrival.burst.rest.size();
+      id = leader_size != 0 && index == 0 ? 0 : uint16_t(arrival.datagram.ip_id + taken);
       rest = arrival.burst.rest;
     }
     return payloads_.size();

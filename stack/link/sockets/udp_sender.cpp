@@ -42,15 +42,19 @@ UdpSender::UdpSender(int socket, const Egress& egress, Reseal reseal, Counters& 
       segmentation_(kernel_can_segment(socket)),
       buffer_(std::make_unique_for_overwrite<uint8_t[]>(kBufferSize)) {}
 
-std::optional<net::Outgoing> UdpSender::reserve(const net::Flow& flow, size_t size) {
-  reserved_extends_ = extends_last_train(flow, size);
+std::optional<net::Outgoing> UdpSender::reserve(const net::Flow& flow, size_t size,
+                                                net::FlowId id) {
+  reserved_extends_ = extends_last_train(flow, id, size);
   // A new train starts only where it can grow to full length.
   if (!reserved_extends_ && (train_count_ == kMaxTrains || used_ + kMaxTrainSize > kBufferSize) &&
       !flush()) {
     return std::nullopt;
   }
   reserved_size_ = uint16_t(size);
-  if (!reserved_extends_) trains_[train_count_].flow = flow;
+  if (!reserved_extends_) {
+    trains_[train_count_].flow = flow;
+    trains_[train_count_].flow_id = id;
+  }
   const bool numbered = reserved_extends_ && flow.source.is_v4();
   return net::Outgoing{{buffer_.get() + used_, size},
                        numbered ? trains_[train_count_ - 1].segments : uint16_t{0}};
@@ -67,7 +71,7 @@ void UdpSender::commit() {
 }
 
 // If the last train is one datagram that can be a leader, the new train absorbs it.
-void UdpSender::start_train() {
+[[gnu::noinline]] void UdpSender::start_train() {
   iovec leader{};
   if (last_train_open_) {
     const Train& last = trains_[train_count_ - 1];
@@ -161,14 +165,15 @@ int UdpSender::send_resealed(Train& train, const SpareSocket& sockets) {
   return train.segments == 0 ? 1 : 0;
 }
 
-bool UdpSender::extends_last_train(const net::Flow& flow, size_t size) const {
+bool UdpSender::extends_last_train(const net::Flow& flow, net::FlowId id, size_t size) const {
   if (!last_train_open_) return false;
   const Train& train = trains_[train_count_ - 1];
   const bool fits =
       size == train.segment_size || (size < train.segment_size && train.leader.iov_len == 0 &&
                                      !is_leader(flow, train.segment_size, size));
   return fits && train.datagrams() < kMaxSegments &&
-         train.data.iov_len + train.leader.iov_len + size <= kMaxTrainSize && train.flow == flow;
+         train.data.iov_len + train.leader.iov_len + size <= kMaxTrainSize &&
+         ((id != net::FlowId::kNone && id == train.flow_id) || train.flow == flow);
 }
 
 // The source address is always named, since the ICRC covers it.

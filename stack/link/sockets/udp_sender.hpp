@@ -28,7 +28,8 @@ class UdpSender {
   /// From now on every datagram leaves under IPv4 ID 0.
   void stop_segmenting() { segmentation_ = false; }
 
-  std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size);
+  std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size,
+                                       net::FlowId id = net::FlowId::kNone);
   void commit();
   /// Returns false if the socket had no room for everything.
   bool flush();
@@ -39,6 +40,7 @@ class UdpSender {
 
   struct Train {
     net::Flow flow;
+    net::FlowId flow_id = net::FlowId::kNone;
     iovec data{};
     /// If not empty, a datagram that precedes `data` but travels behind it; see `is_leader`.
     iovec leader{};
@@ -56,7 +58,7 @@ class UdpSender {
     size_t datagrams() const { return segments + size_t{leader.iov_len != 0}; }
   };
 
-  bool extends_last_train(const net::Flow& flow, size_t size) const;
+  bool extends_last_train(const net::Flow& flow, net::FlowId id, size_t size) const;
   void start_train();
   SpareSocket& sockets_for(const Train& train);
   int send_run(SpareSocket& sockets);
