@@ -14,6 +14,7 @@
 #include <map>
 #include <span>
 #include <thread>
+#include <utility>
 
 #include "stack/base/crc.hpp"
 #include "stack/link/dpdk/port_spec.hpp"
@@ -103,11 +104,14 @@ void release(Frames frames) { rte_pktmbuf_free_bulk(frames.data(), unsigned(fram
 class Message {
  public:
   Message() { bytes_.fill(1); }
-  uint8_t* next_payload(size_t size) { return &bytes_[payloads_++ * size % bytes_.size()]; }
+  uint8_t* next_payload(size_t size) {
+    if (used_ + size > bytes_.size()) used_ = 0;
+    return &bytes_[std::exchange(used_, used_ + size)];
+  }
 
  private:
   alignas(4096) std::array<uint8_t, 64 << 10> bytes_;
-  size_t payloads_ = 0;
+  size_t used_ = 0;
 };
 
 /// Bursts a second. The ring is lossless, and what it still holds at the end is negligible.
@@ -121,18 +125,35 @@ double repeat_for(Duration length, const auto& send_burst) {
   }
 }
 
+/// The frames of an 8-byte SEND on RoCE, and of its ACK.
+constexpr uint16_t kSendFrame = 66;
+constexpr uint16_t kAckFrame = 62;
+
+void send_one(Port& port, uint16_t size) { port.send(port.allocate(1, size)); }
+
+/// Returns whether a SEND has come. Its ACK then leaves before anything else can.
+bool acknowledge(Port& port) {
+  const Frames frames = port.receive(kBurst);
+  if (frames.empty()) return false;
+  const bool has_message = frames.back()->pkt_len == kSendFrame;
+  release(frames);
+  if (has_message) send_one(port, kAckFrame);
+  return has_message;
+}
+
 /// The median of half a round trip, in microseconds.
 double ping(Port& port, Duration length) {
-  Frames frame = port.allocate(1, kSmallFrame);
   const auto round_trip = [&] {
-    port.send(frame);
-    do frame = port.receive(1);
-    while (frame.empty());
+    send_one(port, kSendFrame);
+    while (!acknowledge(port)) {
+    }
   };
   return time_round_trips(length, round_trip).median;
 }
 
-void echo(Port& port, Message& /*message*/) { port.send(port.receive(1)); }
+void echo(Port& port, Message& /*message*/) {
+  if (acknowledge(port)) send_one(port, kSendFrame);
+}
 
 /// Millions of frames a second.
 double send_small_frames(Port& port, Duration length) {
@@ -168,6 +189,14 @@ void place_payloads(Port& port, Message& message) {
     std::memcpy(message.next_payload(kPayload), data, kPayload);
   }
   release(frames);
+}
+
+/// The frame of an 8-byte WRITE on RoCE has this much before its CRC.
+constexpr uint16_t kSmallWrite = 78;
+
+/// Millions of frames a second.
+double send_small_writes(Port& port, Duration length) {
+  return send_payloads<kSmallWrite>(port, length) * 1e3 / (8 * kSmallWrite);
 }
 
 struct Test {
@@ -220,6 +249,7 @@ int main(int argc, char** argv) try {
   const std::map<std::string, Test> tests{
       {"ping-pong", {ping, echo}},
       {"packet-rate", {send_small_frames, discard}},
+      {"small-writes", {send_small_writes, place_payloads<kSmallWrite>}},
       {"copy-and-crc", {send_payloads<4096>, place_payloads<4096>}},
       {"copy-and-crc-1500", {send_payloads<1024>, place_payloads<1024>, 1500}}};
   CLI::App app("Measures DPDK's memif driver.");

@@ -14,6 +14,7 @@
 #include <thread>
 #include <vector>
 
+#include "stack/base/crc.hpp"
 #include "stack/base/descriptor.hpp"
 #include "stack/base/error.hpp"
 #include "stack/base/time.hpp"
@@ -86,23 +87,74 @@ double tcp_ping_pong_on_one_core(Duration length) {
   return latency.median;
 }
 
-/// Gb/s of one connection with 64 KiB writes and a busy-polling receiver. One that sleeps makes
-/// the sender pay for waking it, which can halve the figure.
-double stream_between(const Endpoint& client, const Endpoint& listener, Duration length) {
+/// Stands for the FPDUs of a 64 KiB message, each of which fills a segment at MTU 1500.
+class Fpdus {
+ public:
+  static constexpr size_t kSize = 1448;
+
+  void build(MutableBytes stream) {
+    for (Writer out(stream); !out.rest().empty();) {
+      const MutableBytes fpdu = out.take(kSize);
+      std::memcpy(&fpdu[kHeader], next_payload(), kPayload);
+      const uint32_t crc = crc32c(fpdu.first(kHeader + kPayload));
+      std::memcpy(&fpdu[kHeader + kPayload], &crc, sizeof crc);
+    }
+  }
+
+  /// Returns the bytes that are left over.
+  Bytes place(Bytes stream) {
+    Reader in(stream);
+    while (in.remaining() >= kSize) {
+      const Bytes fpdu = in.take(kSize);
+      const uint32_t crc = crc32c(fpdu.first(kHeader + kPayload));
+      if (std::memcmp(&fpdu[kHeader + kPayload], &crc, sizeof crc) != 0)
+        refuse(EIO, "a CRC is wrong");
+      std::memcpy(next_payload(), &fpdu[kHeader], kPayload);
+    }
+    return in.rest();
+  }
+
+  static uint64_t payload_in(uint64_t bytes) { return bytes / kSize * kPayload; }
+
+ private:
+  static constexpr size_t kHeader = 16;
+  static constexpr size_t kPayload = kSize - kHeader - sizeof(uint32_t);
+  static constexpr size_t kInMessage = 45;
+
+  uint8_t* next_payload() { return &memory_[count_++ % kInMessage * kPayload]; }
+
+  std::vector<uint8_t> memory_ = std::vector<uint8_t>(kInMessage * kPayload, 1);
+  size_t count_ = 0;
+};
+
+/// Gb/s of one connection with a busy-polling receiver. One that sleeps makes the sender pay for
+/// waking it, which can halve the figure. A plain stream has 64 KiB writes. One that `has_fpdus`
+/// has a copy and a CRC at each end, and writes of 256 KiB, as on the sockets link.
+double stream_between(const Endpoint& client, const Endpoint& listener, Duration length,
+                      bool has_fpdus = false) {
   const Descriptor server = connect_by_tcp(client, listener);
   client.set(SOL_TCP, TCP_NODELAY, 1);
   const Time start = Clock::now();
   const std::jthread sender = on_other_core([&] {
-    const std::vector<uint8_t> data(64 << 10, 1);
-    while (Clock::now() < start + length) send(client.socket.get(), data.data(), data.size(), 0);
+    std::vector<uint8_t> data(has_fpdus ? (256 << 10) / Fpdus::kSize * Fpdus::kSize : 64 << 10, 1);
+    for (Fpdus fpdus; Clock::now() < start + length;) {
+      if (has_fpdus) fpdus.build(data);
+      send(client.socket.get(), data.data(), data.size(), 0);
+    }
     shutdown(client.socket.get(), SHUT_WR);
   });
   std::vector<uint8_t> buffer(128 << 10);
+  Fpdus fpdus;
   uint64_t bytes = 0;
-  while (const ssize_t size = recv(server.get(), buffer.data(), buffer.size(), MSG_DONTWAIT)) {
-    if (size > 0 || errno != EAGAIN) bytes += uint64_t(checked(size, "receive"));
+  for (size_t left = 0; const ssize_t size = recv(server.get(), &buffer[left], buffer.size() - left,
+                                                  MSG_DONTWAIT);) {
+    if (size < 0 && errno == EAGAIN) continue;
+    bytes += uint64_t(checked(size, "receive"));
+    if (!has_fpdus) continue;
+    const Bytes rest = fpdus.place(Bytes(buffer).first(left + size_t(size)));
+    std::memmove(buffer.data(), rest.data(), left = rest.size());
   }
-  return gigabits_per_second(bytes, Clock::now() - start);
+  return gigabits_per_second(has_fpdus ? Fpdus::payload_in(bytes) : bytes, Clock::now() - start);
 }
 
 double tcp_stream(Duration length) {
@@ -110,10 +162,11 @@ double tcp_stream(Duration length) {
 }
 
 /// The receiver has the `address` here, and the sender is in the network namespace of that process.
-double tcp_stream_from(pid_t process, const std::string& address, Duration length) {
+double tcp_stream_from(pid_t process, const std::string& address, Duration length, bool has_fpdus) {
   const Endpoint listener(SOCK_STREAM, net::IpAddress::parse(address).value());
   enter_network_of(process);
-  return stream_between(Endpoint(SOCK_STREAM, net::IpAddress::any_v4()), listener, length);
+  return stream_between(Endpoint(SOCK_STREAM, net::IpAddress::any_v4()), listener, length,
+                        has_fpdus);
 }
 
 /// Gb/s received of 4096-byte datagrams, 15 to a send, with GRO and a busy-polling receiver.
@@ -169,7 +222,9 @@ int main(int argc, char** argv) try {
   const std::map<std::string, std::function<double(Duration)>> tests{
       {"tcp-ping-pong-on-one-core", bench::tcp_ping_pong_on_one_core},
       {"tcp-stream-between-hosts",
-       [&](Duration length) { return bench::tcp_stream_from(peer, address, length); }},
+       [&](Duration length) { return bench::tcp_stream_from(peer, address, length, false); }},
+      {"fpdus-between-hosts",
+       [&](Duration length) { return bench::tcp_stream_from(peer, address, length, true); }},
       {"cache-line", bench::cache_line_ping_pong},
       {"udp-ping-pong", bench::udp_ping_pong},
       {"tcp-ping-pong", bench::tcp_ping_pong},

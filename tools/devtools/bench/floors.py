@@ -47,9 +47,11 @@ ONE_CORE_PING_PONG = floor("blocking TCP ping-pong on one core", "baseline",
                            "tcp-ping-pong-on-one-core", Quantity.MEDIAN)
 VETH_STREAM = floor("TCP stream on the veth", "baseline", "tcp-stream-between-hosts",
                     Quantity.BANDWIDTH)
+VETH_FPDUS = floor("bare FPDUs", "baseline", "fpdus-between-hosts", Quantity.BANDWIDTH)
 GSO_STREAM = floor("UDP GSO stream", "baseline", "udp-gso-stream", Quantity.BANDWIDTH)
 MEMIF_PING_PONG = floor("bare memif ping-pong", "bare_memif", "ping-pong", Quantity.MEDIAN)
 MEMIF_RATE = floor("bare memif small frames", "bare_memif", "packet-rate", Quantity.RATE)
+MEMIF_WRITES = floor("bare memif, small WRITEs", "bare_memif", "small-writes", Quantity.RATE)
 MEMIF_STREAM = floor("bare memif, copy and CRC", "bare_memif", "copy-and-crc", Quantity.BANDWIDTH)
 MEMIF_1500_STREAM = floor("bare memif at MTU 1500", "bare_memif", "copy-and-crc-1500",
                           Quantity.BANDWIDTH)

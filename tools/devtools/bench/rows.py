@@ -156,11 +156,14 @@ def beside_floors() -> Iterator[Row]:
                                  ("ib_read_bw", LARGE, floors.LONG_TRAINS),
                                  ("ib_write_bw", 4 << 10, floors.SHORT_TRAINS)):
         yield row(Perftest(VETH, ROCE, program, size)[Quantity.BANDWIDTH], floor, at_least(0.75))
+        yield row(Perftest(VETH, IWARP, program, size)[Quantity.BANDWIDTH], floors.VETH_FPDUS,
+                  at_least(0.75))
+    for transport in TRANSPORTS:
+        yield row(send_latency("memif", transport), floors.MEMIF_PING_PONG, at_most(1.25))
+    yield row(message_rate("memif", ROCE), floors.MEMIF_WRITES, at_least(0.75))
 
 
 def without_targets() -> Iterator[Row]:
-    for transport in TRANSPORTS:
-        yield row(send_latency("memif", transport), floors.MEMIF_PING_PONG)
     for transport in TRANSPORTS:
         yield row(send_latency("sockets", transport, Quantity.MEAN),
                   Libfabric(SMALL)[Quantity.MEAN])
