@@ -44,6 +44,7 @@ class Engine final : public rdma::Transport, public net::DatagramEngine, private
   using Context::backlogs;
   using Context::holds_acks;
   using Context::recovers_fast;
+  using Context::slowness;
   using Context::uses_ecn;
 
  private:

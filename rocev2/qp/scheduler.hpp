@@ -133,6 +133,8 @@ struct Context {
   bool recovers_fast = true;
   /// An ACK may wait for the program's reply only if it is sent even when the process dies.
   bool holds_acks = true;
+  /// A program on this machine takes so many times as long to reply as on a real processor.
+  int slowness = 1;
   uint64_t flow_ids = 0;
 
   net::FlowId new_flow_id() { return net::FlowId(++flow_ids); }

@@ -20,8 +20,10 @@ class AckHold {
     arrival_ = now;
   }
 
-  void on_own_request(Time now) {
-    if (replied_ || now > arrival_ + kLongest) return;
+  /// The times are multiplied by the machine's `slowness`.
+  void on_own_request(Time now, int slowness) {
+    longest_ = slowness * kLongest;
+    if (replied_ || now > arrival_ + longest_) return;
     replied_ = true;
     prompt_replies_ = std::min(prompt_replies_ + 1, kRepliesToTrust);
   }
@@ -31,13 +33,14 @@ class AckHold {
 
   Time until() const {
     const bool expects_reply = prompt_replies_ == kRepliesToTrust && !replied_ && !released_;
-    return expects_reply ? arrival_ + kLongest : kAtOnce;
+    return expects_reply ? arrival_ + longest_ : kAtOnce;
   }
 
  private:
   static constexpr int kRepliesToTrust = 2;
 
   Time arrival_;
+  Duration longest_ = kLongest;
   int prompt_replies_ = 0;
   bool replied_ = true;
   bool released_ = false;

@@ -142,7 +142,8 @@ bool RcEndpoint::send_requests(Outbox& out, uint32_t burst) {
   if (!requester_ || requester_->is_at_rest() || qp().state() == IBV_QPS_ERR) return false;
   const size_t before = out.sent();
   const bool more = requester_->transmit(out, burst, congestion_.window());
-  if (out.sent() != before && context().holds_acks) responder_->hold().on_own_request(out.now());
+  if (out.sent() != before && context().holds_acks)
+    responder_->hold().on_own_request(out.now(), context().slowness);
   // A peer that owes us an ACK may be holding it just as we would hold ours.
   if (!requester_->idle()) responder_->hold().release();
   return more;

@@ -487,5 +487,14 @@ TEST_F(Pinning, ASendFromPagesThatHaveGoneIsALocalError) {
   EXPECT_EQ(run(client, {0, nullptr, &sge, 1, IBV_WR_SEND}), IBV_WC_LOC_PROT_ERR);
 }
 
+TEST_F(Pinning, AReadOfOneWordIntoPagesThatHaveGoneIsALocalError) {
+  ASSERT_EQ(syscall(SYS_mprotect, local.data(), page, PROT_READ), 0);
+  const auto remote = pin(map(page, MAP_PRIVATE));
+  ibv_sge sge = sge_of(*local_region, 0, 8);
+  ibv_send_wr read{0, nullptr, &sge, 1, IBV_WR_RDMA_READ};
+  read.wr.rdma = {reinterpret_cast<uintptr_t>(remote->addr), remote->rkey};
+  EXPECT_EQ(run(client, read), IBV_WC_LOC_PROT_ERR);
+}
+
 }  // namespace
 }  // namespace softrnic::test

@@ -4,6 +4,7 @@
 
 #include "ddp/engine.hpp"
 #include "rocev2/engine.hpp"
+#include "stack/base/slowness.hpp"
 #include "stack/base/uninterrupted.hpp"
 #include "stack/progress/datagram_task.hpp"
 #include "stack/progress/stream_task.hpp"
@@ -53,6 +54,7 @@ class RoceBackend final : public Backend {
       engine_.number_qps_from(*settings.first_qpn);
     }
     engine_.holds_acks = !settings.has_own_ip();
+    engine_.slowness = slowness();
     engine_.uses_ecn = settings.ecn;
     engine_.recovers_fast = settings.fast_recovery;
   }
