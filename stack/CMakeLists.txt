@@ -104,6 +104,7 @@ if(SOFTRNIC_DPDK)
     link/dpdk/eal_imports.cpp
     link/dpdk/ethdev.cpp
     link/dpdk/memif_control.cpp
+    link/dpdk/send_queue.cpp
     link/dpdk/xdp_filter.cpp)
   set_target_properties(softrnic-dpdk PROPERTIES
     PREFIX ""

@@ -5,22 +5,15 @@
 #include <span>
 
 #include "stack/base/bytes.hpp"
+#include "stack/base/counters.hpp"
 #include "stack/base/time.hpp"
 #include "stack/net/address.hpp"
 
 namespace softrnic::link {
 
-class FramePort {
+class FrameSender {
  public:
-  virtual ~FramePort() = default;
-
-  /// The frames that the port can queue on receive.
-  virtual size_t capacity() const = 0;
-
-  /// One burst of frames, lent until the next call.
-  virtual std::span<const Bytes> receive(Time now) = 0;
-  /// Whether the NIC vouches for the TCP or UDP checksum of that frame of the burst.
-  virtual bool has_verified(size_t /*index*/) const { return false; }
+  virtual ~FrameSender() = default;
 
   /// Returns no room if the port pushes back. An uncommitted reservation lapses with the next.
   virtual MutableBytes reserve(size_t size) = 0;
@@ -29,10 +22,26 @@ class FramePort {
   /// segment behind headers of these sizes.
   virtual void offload_checksum(size_t /*ethernet_size*/, size_t /*ip_size*/) {}
   virtual void commit() = 0;
-  /// Gives up the reserved frame, which a capture still shows as sent.
-  virtual void lose() {}
   /// Returns false if committed frames are still waiting for room.
   virtual bool flush() = 0;
+};
+
+class FramePort : public FrameSender {
+ public:
+  /// The frames that the port can queue on receive.
+  virtual size_t capacity() const = 0;
+
+  /// One burst of frames, lent until the next call.
+  virtual std::span<const Bytes> receive(Time now) = 0;
+  /// Whether the NIC vouches for the TCP or UDP checksum of that frame of the burst.
+  virtual bool has_verified(size_t /*index*/) const { return false; }
+
+  /// Gives up the reserved frame, which a capture still shows as sent.
+  virtual void lose() {}
+  /// Returns a queue on which a further shard sends by itself, if the port has one for it.
+  virtual std::unique_ptr<FrameSender> open_send_queue(size_t /*shard*/, Counters& /*counters*/) {
+    return nullptr;
+  }
 
   /// A port that holds frames back is told the time before each `flush`. The result is when
   /// the port wants to be told next.

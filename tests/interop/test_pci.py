@@ -53,10 +53,12 @@ def test_perftest(ends, program):
     assert len(perftest_rows(run_pair(*ends, [program, "-R", "-F", "-n", "50"]))) == 1
 
 
-def test_a_further_shard_uses_the_nic(ends):
-    argv = ["ib_send_lat", "-R", "-F", "-e", "--vector", "1", "-s", "65536", "-n", "50"]
+def test_a_further_shard_has_its_own_queue_if_the_nic_has_two(ends, nic):
     outside, driven = (end.with_options("--shards", "2") for end in ends)
-    assert len(perftest_rows(run_pair(outside, driven, argv))) == 1
+    argv = ["ib_send_lat", "-R", "-F", "-e", "--vector", "1", "-s", "65536", "-n", "50"]
+    output = run_pair(outside, driven.with_options("--log", "info"), argv)
+    assert len(perftest_rows(output)) == 1
+    assert ("shard 1 sends on a queue of its own" in output) == (NICS[nic] == "virtio")
 
 
 def test_every_byte_arrives(ends, verify, stats):

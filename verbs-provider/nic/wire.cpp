@@ -202,7 +202,7 @@ std::unique_ptr<link::StreamLink> Wire::open_tcp(size_t shard) {
 std::pair<std::unique_ptr<link::FramePort>, link::EthernetSettings> Wire::open_frames(
     Owner owner, bool with_faults) {
   std::unique_ptr<link::FramePort> port = owner.shard == 0 ? open_port() : nullptr;
-  if (port && shard_of_qp && settings_.usable_shards() > 1) divider_.emplace(std::move(port));
+  if (port && most_shards() > 1) divider_.emplace(std::move(port));
   link::PortDivider::Queue*& queue = shares_[owner.shard].queue;
   if (divider_) {
     auto opened = divider_->open_queue(owner.shard, *owner.counters);
@@ -236,7 +236,7 @@ std::unique_ptr<link::FramePort> Wire::open_dpdk(const link::DpdkPortSpec& spec)
     link::DpdkReply reply;
     load_dpdk_module(library_directory_)(
         {spec, settings_.mtu, settings_.eal_arguments, settings_.log_level, settings_.addresses,
-         settings_.vlan, settings_.udp_port},
+         settings_.vlan, settings_.udp_port, most_shards()},
         counters_, reply);
     if (!reply.port) throw Error(reply.error_code, reply.error_message.data());
     mac_ = reply.mac;

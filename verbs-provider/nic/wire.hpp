@@ -87,6 +87,7 @@ class Wire {
   std::unique_ptr<link::StreamLink> open_tcp(size_t shard);
   std::pair<std::unique_ptr<link::FramePort>, link::EthernetSettings> open_frames(Owner owner,
                                                                                   bool with_faults);
+  size_t most_shards() const { return shard_of_qp ? settings_.usable_shards() : 1; }
   std::unique_ptr<link::FramePort> open_port();
   std::unique_ptr<link::FramePort> open_dpdk(const link::DpdkPortSpec& spec);
   std::unique_ptr<link::FramePort> open_shared();

@@ -1,10 +1,8 @@
-// A poll-mode ethdev port with one queue each way.
+// A poll-mode ethdev port.
 
 #include <net/if.h>
 #include <rte_ethdev.h>
-#include <rte_ip.h>
 #include <rte_mbuf.h>
-#include <rte_tcp.h>
 #include <sys/ioctl.h>
 
 #include <array>
@@ -18,19 +16,16 @@
 #include "stack/base/descriptor.hpp"
 #include "stack/base/error.hpp"
 #include "stack/base/fair_mutex.hpp"
+#include "stack/base/shard_limit.hpp"
 #include "stack/link/dpdk/eal.hpp"
 #include "stack/link/dpdk/ethdev.hpp"
 #include "stack/link/dpdk/memif_control.hpp"
+#include "stack/link/dpdk/send_queue.hpp"
 #include "stack/link/dpdk/xdp_filter.hpp"
-#include "stack/net/frame.hpp"
 
 namespace softrnic::link {
 namespace {
 
-/// Bursts are short, so that the peer works on one while we build the next, and so that a driver
-/// that copies finds the frames in the first-level cache, or leaves them there.
-constexpr size_t kBurstBytes = 12 << 10;
-constexpr uint16_t kShortestFrame = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN;
 constexpr Duration kRestartInterval = 10ms;
 /// Starting a NIC resets its link, and a program gives up on a port that is not active.
 constexpr Duration kNegotiationTime = 8s;
@@ -48,8 +43,7 @@ class DpdkPort final : public FramePort {
  public:
   /// The caller holds the shared mutex.
   DpdkPort(const DpdkRequest& request, Counters& counters, Shared& shared)
-      : counters_(counters),
-        shared_(shared),
+      : shared_(shared),
         kind_(request.spec.kind),
         interface_(request.spec.kernel_interface_name()),
         restarts_(request.spec.is_memif_client()) {
@@ -59,7 +53,7 @@ class DpdkPort final : public FramePort {
     if (filter_) filter_->attach(request);
     // A memif client cannot start until its server exists.
     const int result = rte_eth_dev_start(port_.id);
-    started_ = result == 0;
+    state_.started = result == 0;
     if (!restarts_) check_dpdk(result, "start");
     // Neighbour discovery needs multicast. Virtual ports have no filter.
     if (rte_eth_allmulticast_enable(port_.id) != 0 && kind_ == Kind::kPci) {
@@ -73,6 +67,9 @@ class DpdkPort final : public FramePort {
     while (kind_ == Kind::kPci && !has_carrier() && Clock::now() < limit) {
       std::this_thread::sleep_for(kRestartInterval);
     }
+    state_.drives_nic = kind_ == Kind::kPci || kind_ == Kind::kAfXdp;
+    state_.has_peer = [this] { return kind_ == Kind::kMemif ? has_carrier() : state_.can_send(); };
+    first_queue_.emplace(state_, 0, port_.pool, shared_.mutex, counters);
     shared_.before_handler = [this] { drain_rx_ring(); };
   }
 
@@ -99,8 +96,10 @@ class DpdkPort final : public FramePort {
     for (; !drained_.empty() && lent_count_ < kLongestBurst; drained_.pop_front()) {
       lent_[lent_count_++] = drained_.front();
     }
-    if (started_ && lent_count_ == 0) {
-      lent_count_ = rte_eth_rx_burst(port_.id, 0, lent_.data(), receive_burst());
+    for (auto left = port_.receive_queues; left != 0 && state_.started && lent_count_ == 0;
+         --left) {
+      if (++next_queue_ == port_.receive_queues) next_queue_ = 0;
+      lent_count_ = rte_eth_rx_burst(port_.id, next_queue_, lent_.data(), receive_burst());
     }
     for (size_t index = 0; index < lent_count_; ++index) {
       rte_mbuf* const frame = lent_[index];
@@ -117,64 +116,38 @@ class DpdkPort final : public FramePort {
     return verdict == RTE_MBUF_F_RX_L4_CKSUM_GOOD || verdict == RTE_MBUF_F_RX_L4_CKSUM_NONE;
   }
 
-  MutableBytes reserve(size_t size) override {
-    if ((queued_ == port_.send_burst || queued_bytes_ >= kBurstBytes) && !flush()) return {};
-    if (queued_ == allocated_ && !allocate()) return {};
-    rte_mbuf* const frame = outgoing_[queued_];
-    frame->pkt_len = frame->data_len = uint16_t(size);
-    frame->ol_flags = 0;
-    return {rte_pktmbuf_mtod(frame, uint8_t*), size};
-  }
-
-  bool offloads_checksums() const override { return port_.fills_tcp_checksums; }
-
+  MutableBytes reserve(size_t size) override { return first_queue_->reserve(size); }
+  bool offloads_checksums() const override { return first_queue_->offloads_checksums(); }
   void offload_checksum(size_t ethernet_size, size_t ip_size) override {
-    rte_mbuf* const frame = outgoing_[queued_];
-    const bool v4 = ip_size == net::kIpv4HeaderSize;
-    frame->ol_flags = RTE_MBUF_F_TX_TCP_CKSUM | (v4 ? RTE_MBUF_F_TX_IPV4 : RTE_MBUF_F_TX_IPV6);
-    frame->tx_offload = rte_mbuf_tx_offload(ethernet_size, ip_size, 0, 0, 0, 0, 0);
+    first_queue_->offload_checksum(ethernet_size, ip_size);
   }
+  void commit() override { first_queue_->commit(); }
+  bool flush() override { return first_queue_->flush(); }
 
-  void commit() override {
-    rte_mbuf* const frame = outgoing_[queued_];
-    if (frame->ol_flags != 0 && !prepare_checksum(frame)) return counters_.drop(Drop::kSendFailed);
-    // Not every NIC pads.
-    if (frame->data_len < kShortestFrame && drives_nic()) {
-      std::fill_n(rte_pktmbuf_mtod_offset(frame, uint8_t*, frame->data_len),
-                  kShortestFrame - frame->data_len, uint8_t{0});
-      frame->pkt_len = frame->data_len = kShortestFrame;
-    }
-    queued_bytes_ += frame->pkt_len;
-    ++queued_;
-  }
-
-  bool flush() override {
-    if (queued_ == 0) return true;
-    const auto lock = lock_driver();
-    uint16_t gone = started_ && up_ ? rte_eth_tx_burst(port_.id, 0, outgoing_.data(), queued_) : 0;
-    if (gone < queued_ && !(kind_ == Kind::kMemif ? has_carrier() : started_ && up_)) {
-      counters_.drop(Drop::kLinkDown, queued_ - gone);
-      rte_pktmbuf_free_bulk(outgoing_.data() + gone, queued_ - gone);
-      gone = queued_;
-    }
-    std::shift_left(outgoing_.begin(), outgoing_.begin() + allocated_, gone);
-    allocated_ -= gone;
-    queued_ -= gone;
-    if (queued_ == 0) queued_bytes_ = 0;
-    return queued_ == 0;
+  // A driver frees what it has sent, so a queue that runs by itself needs a pool of its own.
+  std::unique_ptr<FrameSender> open_send_queue(size_t shard, Counters& counters) override {
+    if (shard == 0 || shard >= port_.send_queues) return nullptr;
+    const auto index = uint16_t(shard);
+    SendPool& own = send_pools_[index];
+    if (own.pool == nullptr) own.pool = create_send_pool(port_, index);
+    log(LogLevel::kInfo, "shard {} {}", shard,
+        own.pool != nullptr ? "sends on a queue of its own"
+                            : "shares a send queue, for lack of hugepages");
+    if (own.pool == nullptr) return nullptr;
+    return std::make_unique<SendQueue>(state_, index, own.pool, own.mutex, counters);
   }
 
   // A memif port is up before its peer has come, or perftest would not wait for one.
   bool is_up() override {
     const auto lock = lock_driver();
-    if (kind_ != Kind::kMemif && started_) up_ = has_carrier();
-    return up_;
+    if (kind_ != Kind::kMemif && state_.started) state_.up = has_carrier();
+    return state_.up;
   }
 
   // Unless closed, a NIC would go on writing to memory, and an XDP program stay on its interface.
   void close() override {
     const auto lock = lock_driver();
-    if (!drives_nic() || !std::exchange(started_, false)) return;
+    if (!state_.drives_nic || !std::exchange(state_.started, false).get()) return;
     await_last_frames();
     filter_.reset();
     rte_eth_dev_stop(port_.id);
@@ -190,31 +163,10 @@ class DpdkPort final : public FramePort {
     return std::unique_lock(shared_.mutex);
   }
 
-  bool drives_nic() const { return kind_ == Kind::kPci || kind_ == Kind::kAfXdp; }
-
   uint16_t receive_burst() const {
     constexpr uint16_t kShortBurst = 4;
     return kind_ == Kind::kMemif && latest_size_ * kShortBurst > kBurstBytes ? kShortBurst
                                                                              : port_.receive_burst;
-  }
-
-  bool allocate() {
-    const auto lock = lock_driver();
-    const auto wanted = uint16_t(std::min(kLongestBurst - allocated_, 16));
-    if (rte_pktmbuf_alloc_bulk(port_.pool, outgoing_.data() + allocated_, wanted) != 0)
-      return false;
-    allocated_ += wanted;
-    return true;
-  }
-
-  /// The NIC adds the segment to the sum of the pseudo-header.
-  bool prepare_checksum(rte_mbuf* frame) const {
-    uint8_t* const ip = rte_pktmbuf_mtod_offset(frame, uint8_t*, frame->l2_len);
-    auto* const tcp = reinterpret_cast<rte_tcp_hdr*>(ip + frame->l3_len);
-    tcp->cksum = (frame->ol_flags & RTE_MBUF_F_TX_IPV4) != 0
-                     ? rte_ipv4_phdr_cksum(reinterpret_cast<rte_ipv4_hdr*>(ip), frame->ol_flags)
-                     : rte_ipv6_phdr_cksum(reinterpret_cast<rte_ipv6_hdr*>(ip), frame->ol_flags);
-    return rte_eth_tx_prepare(port_.id, 0, &frame, 1) == 1;
   }
 
   /// The drivers for a kernel interface do not follow its state.
@@ -226,7 +178,7 @@ class DpdkPort final : public FramePort {
              (request.ifr_flags & IFF_RUNNING) != 0;
     }
     rte_eth_link link{};
-    return started_ && rte_eth_link_get_nowait(port_.id, &link) == 0 && link.link_status != 0;
+    return state_.started && rte_eth_link_get_nowait(port_.id, &link) == 0 && link.link_status != 0;
   }
 
   /// Not every driver tells what is left in its ring, but all count what has gone.
@@ -243,29 +195,27 @@ class DpdkPort final : public FramePort {
   void reconnect(Time now) {
     next_restart_ = now + kRestartInterval;
     if (memif::has_control_socket()) return;
-    if (started_) rte_eth_dev_stop(port_.id);
-    started_ = rte_eth_dev_start(port_.id) == 0;
+    if (state_.started) rte_eth_dev_stop(port_.id);
+    state_.started = rte_eth_dev_start(port_.id) == 0;
   }
 
   /// A peer that has just exited may have left its last ACK in the ring.
   void drain_rx_ring() {
     rte_mbuf* frame = nullptr;
-    while (started_ && drained_.size() < std::min<size_t>(port_.ring_size, 1024) &&
+    while (state_.started && drained_.size() < std::min<size_t>(port_.ring_size, 1024) &&
            rte_eth_rx_burst(port_.id, 0, &frame, 1) == 1) {
       drained_.push_back(frame);
     }
   }
 
-  Counters& counters_;
   Shared& shared_;
   Kind kind_;
   std::string interface_;
   Descriptor query_socket_;
   std::optional<XdpFilter> filter_;
-  Ethdev port_;
+  PortState state_;
+  Ethdev& port_ = state_.device;
   bool restarts_;
-  bool started_ = false;
-  bool up_ = true;
   Time next_restart_;
 
   std::array<rte_mbuf*, kLongestBurst> lent_{};
@@ -273,12 +223,14 @@ class DpdkPort final : public FramePort {
   uint16_t lent_count_ = 0;
   size_t latest_size_ = 0;
   std::deque<rte_mbuf*> drained_;
+  uint16_t next_queue_ = 0;
 
-  /// The committed frames, then empty buffers.
-  std::array<rte_mbuf*, kLongestBurst> outgoing_{};
-  uint16_t queued_ = 0;
-  uint16_t allocated_ = 0;
-  size_t queued_bytes_ = 0;
+  std::optional<SendQueue> first_queue_;
+  struct alignas(64) SendPool {
+    rte_mempool* pool = nullptr;
+    progress::FairMutex mutex;
+  };
+  std::array<SendPool, kMostShards> send_pools_;
 };
 
 DpdkReply open_port(const DpdkRequest& request, Counters& counters) {

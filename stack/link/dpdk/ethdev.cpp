@@ -92,8 +92,15 @@ Ethdev set_up_ethdev(const DpdkRequest& request) {
   check_dpdk(rte_eth_dev_info_get(port.id, &info), "query");
   port.receive_burst = burst_within(info.default_rxportconf.burst_size);
   port.send_burst = burst_within(info.default_txportconf.burst_size);
-  if (std::string_view(info.driver_name).starts_with("net_virtio"))
+  // e1000's driver offers two queues even where the NIC has one. RSS is a sign of several.
+  const bool is_virtio = std::string_view(info.driver_name).starts_with("net_virtio");
+  if (spec.kind == Kind::kPci && (is_virtio || info.flow_type_rss_offloads != 0))
+    port.send_queues = uint16_t(std::clamp<size_t>(info.max_tx_queues, 1, request.shards));
+  if (is_virtio) {
     port.ring_size = kVirtioRingSize;
+    // Its queues come in pairs, and the host may deliver to any.
+    port.receive_queues = port.send_queues;
+  }
 
   rte_eth_conf configuration{};
   // memif and af_packet copy each frame. They refuse a jumbo MTU here, and carry it all the same.
@@ -105,24 +112,37 @@ Ethdev set_up_ethdev(const DpdkRequest& request) {
     configuration.txmode.offloads = info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
     port.fills_tcp_checksums = configuration.txmode.offloads != 0;
   }
-  check_dpdk(rte_eth_dev_configure(port.id, 1, 1, &configuration), "configure");
-  uint16_t send_ring_size = port.ring_size;
-  check_dpdk(rte_eth_dev_adjust_nb_rx_tx_desc(port.id, &port.ring_size, &send_ring_size), "size");
+  check_dpdk(rte_eth_dev_configure(port.id, port.receive_queues, port.send_queues, &configuration),
+             "configure");
+  port.send_ring_size = port.ring_size;
+  check_dpdk(rte_eth_dev_adjust_nb_rx_tx_desc(port.id, &port.ring_size, &port.send_ring_size),
+             "size");
 
   const int node = rte_eth_dev_socket_id(port.id);
   const unsigned in_rings =
-      copies ? std::min<unsigned>(port.ring_size, 1024) : unsigned{port.ring_size} + send_ring_size;
+      copies ? std::min<unsigned>(port.ring_size, 1024)
+             : unsigned{port.ring_size} * port.receive_queues + port.send_ring_size;
   port.pool = create_pool(request, in_rings, node);
   if (port.pool == nullptr) check_dpdk(ENOMEM, "allocate buffers for");
   const auto near = unsigned(port.pool->socket_id);
-  check_dpdk(rte_eth_rx_queue_setup(port.id, 0, port.ring_size, near, nullptr, port.pool),
-             "set up");
-  check_dpdk(rte_eth_tx_queue_setup(port.id, 0, send_ring_size, near, nullptr), "set up");
+  for (uint16_t queue = 0; queue < port.receive_queues; ++queue) {
+    check_dpdk(rte_eth_rx_queue_setup(port.id, queue, port.ring_size, near, nullptr, port.pool),
+               "set up");
+  }
+  for (uint16_t queue = 0; queue < port.send_queues; ++queue)
+    check_dpdk(rte_eth_tx_queue_setup(port.id, queue, port.send_ring_size, near, nullptr),
+               "set up");
   log(LogLevel::kInfo,
       "{} has {} descriptors, and TCP checksum offload is {} for sending and {} for receiving",
       info.driver_name, port.ring_size, port.fills_tcp_checksums ? "on" : "off",
       configuration.rxmode.offloads != 0 ? "on" : "off");
   return port;
+}
+
+rte_mempool* create_send_pool(const Ethdev& port, uint16_t queue) {
+  return rte_pktmbuf_pool_create(fmt::format("softrnic{}", queue).c_str(),
+                                 port.send_ring_size + 2 * kPoolCache, kPoolCache, 0,
+                                 rte_pktmbuf_data_room_size(port.pool), port.pool->socket_id);
 }
 
 }  // namespace softrnic::link

@@ -24,6 +24,9 @@ struct DpdkRequest {
   std::vector<net::Cidr> addresses;
   uint16_t vlan = 0;
   uint16_t udp_port = 0;
+
+  /// So many shards may come to send.
+  size_t shards = 1;
 };
 
 /// The module has a C++ runtime of its own, so no exception can leave it.

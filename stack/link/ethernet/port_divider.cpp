@@ -9,6 +9,10 @@ std::unique_ptr<PortDivider::Queue> PortDivider::open_queue(size_t shard, Counte
 void PortDivider::enroll(Queue& queue) {
   queues_[queue.shard()] = &queue;
   is_divided_ = is_divided_ || queue.shard() != 0;
+  if (queue.shard() == 0 || queue.own_sender_) return;
+  for (Queue* const each : queues_) {
+    if (each != nullptr && !each->own_sender_) each->sender_ = nullptr;
+  }
 }
 
 // Receiving.
@@ -63,21 +67,27 @@ bool PortDivider::Queue::has_verified(size_t index) const {
 // Sending.
 
 MutableBytes PortDivider::Queue::reserve(size_t size) {
-  if (!is_divided()) return port_.reserve(size);
+  return sender_ != nullptr ? sender_->reserve(size) : reserve_apart(size);
+}
+
+[[gnu::noinline]] MutableBytes PortDivider::Queue::reserve_apart(size_t size) {
   if ((outgoing_.size() == kBurst || outgoing_.byte_count() >= kBurstBytes) && !flush()) return {};
   offload_ = 0;
   return outgoing_.reserve(size);
 }
 
 void PortDivider::Queue::offload_checksum(size_t ethernet_size, size_t ip_size) {
-  if (!is_divided()) return port_.offload_checksum(ethernet_size, ip_size);
+  if (sender_ != nullptr) return sender_->offload_checksum(ethernet_size, ip_size);
   offload_ = uint16_t(ethernet_size << 8 | ip_size);
 }
 
-void PortDivider::Queue::commit() { is_divided() ? outgoing_.commit(offload_) : port_.commit(); }
+void PortDivider::Queue::commit() {
+  sender_ != nullptr ? sender_->commit() : outgoing_.commit(offload_);
+}
 
-bool PortDivider::Queue::flush() {
-  if (!is_divided()) return port_.flush();
+bool PortDivider::Queue::flush() { return sender_ != nullptr ? sender_->flush() : copy_to_port(); }
+
+[[gnu::noinline]] bool PortDivider::Queue::copy_to_port() {
   if (outgoing_.empty() && !port_is_behind_) return true;
   const std::lock_guard lock(divider_.sending_);
   for (; sent_ < outgoing_.size(); ++sent_) {

@@ -14,7 +14,8 @@
 namespace softrnic::link {
 
 /// Whichever shard looks first reads the port, and hands the other shards' frames to their inboxes.
-/// Each builds its frames apart, and takes the port only to copy a batch in.
+/// Each sends on a queue of its own, if the port has enough. The others build their frames apart,
+/// and take the port only to copy a batch in.
 class PortDivider {
  public:
   class Queue;
@@ -41,7 +42,11 @@ class PortDivider::Queue final : public FramePort {
   static constexpr size_t kInboxSize = 8192;
 
   Queue(PortDivider& divider, size_t shard, Counters& counters)
-      : divider_(divider), port_(*divider.port_), shard_(shard), counters_(counters) {}
+      : divider_(divider),
+        port_(*divider.port_),
+        shard_(shard),
+        counters_(counters),
+        own_sender_(port_.open_send_queue(shard, counters)) {}
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   ~Queue() override { divider_.queues_[shard_] = nullptr; }
@@ -74,6 +79,7 @@ class PortDivider::Queue final : public FramePort {
   void leave(const net::IpAddress& group) override;
 
  private:
+  friend class PortDivider;
   static constexpr size_t kBurst = 32;
   static constexpr size_t kBurstBytes = 32 << 10;
 
@@ -84,11 +90,16 @@ class PortDivider::Queue final : public FramePort {
   };
 
   std::span<const Bytes> take_handed_over();
+  MutableBytes reserve_apart(size_t size);
+  bool copy_to_port();
 
   PortDivider& divider_;
   FramePort& port_;
   size_t shard_;
   Counters& counters_;
+  std::unique_ptr<FrameSender> own_sender_;
+  /// This is null if the shard shares the port's queue with others.
+  FrameSender* sender_ = own_sender_ ? own_sender_.get() : &port_;
 
   /// These frames have been taken out of the inbox, and this many of them received.
   FrameList unpacked_;
