@@ -186,15 +186,21 @@ bool RdmapStream::is_send_rtr(const Segment& segment) const {
 
 // Sending.
 
-[[gnu::flatten, gnu::noinline]] bool RdmapStream::transmit(Time now) {
+bool RdmapStream::transmit(Time now) {
   if (holding_ && !is_terminating()) return false;
   complete_delivered();
+  const bool is_at_rest =
+      is_running() && !requester_.has_unsent() && !responder_.has_replies() && !has_fault();
+  return !is_at_rest && send_burst(now);
+}
+
+[[gnu::flatten, gnu::noinline]] bool RdmapStream::send_burst(Time now) {
   const uint64_t position = out_.position();
   const uint64_t packets = counters_[Counter::kPacketsSent];
   const uint64_t end = position + kBurstBytes;
   while (is_running() && out_.position() < end && send_next()) {
   }
-  if (requester_.fault() || responder_.fault() || is_terminating()) send_terminate();
+  if (has_fault()) send_terminate();
   out_.flush(now);
   if (qp_ == nullptr) return false;
   qp_->count(rdma::PortCounter::kPacketsSent, counters_[Counter::kPacketsSent] - packets);

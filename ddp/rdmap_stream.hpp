@@ -60,6 +60,8 @@ class RdmapStream {
   bool is_send_rtr(const Segment& segment) const;
   void on_terminate(const Segment& segment);
   bool is_running() const { return qp_ != nullptr && qp_->state() == IBV_QPS_RTS; }
+  bool has_fault() const { return requester_.fault() || responder_.fault() || is_terminating(); }
+  bool send_burst(Time now);
   bool send_next();
   void send_terminate();
 

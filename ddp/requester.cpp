@@ -137,7 +137,7 @@ bool Requester::check_local_access(rdma::AccessFault fault) {
   return false;
 }
 
-[[gnu::flatten, gnu::noinline]] void Requester::complete_sent() {
+[[gnu::flatten, gnu::noinline]] void Requester::complete_delivered() {
   const uint64_t delivered = out_.delivered();
   while (sends_.head() != cursor_ && !sends_.front().fetches() &&
          sends_.front().position <= delivered) {

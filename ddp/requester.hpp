@@ -26,13 +26,17 @@ class Requester {
     if (!in_mid_message() && rtr_ == mpa::kNoRtr) rtr_ = mpa::kWriteRtr;
   }
   /// Completes the Sends and Writes that the link has passed on.
-  void complete_sent();
+  void complete_sent() {
+    if (sends_.head() != cursor_) complete_delivered();
+  }
+  bool has_unsent() const { return rtr_ != mpa::kNoRtr || cursor_ != sends_.tail(); }
 
   Check on_response(const Segment& segment);
   /// Whether the oldest WQE waits for a response.
   bool awaits_response() const { return sends_.head() != cursor_ && sends_.front().fetches(); }
 
  private:
+  void complete_delivered();
   bool send_rtr();
   bool may_start(const rdma::SendWqe& wqe);
   bool send_data(const rdma::SendWqe& wqe);

@@ -44,7 +44,7 @@ template <bool kCopies>
 #endif
 
 template <bool kCopies = false>
-uint64_t sum_of_any_length(Bytes bytes, uint8_t* copy = nullptr) {
+[[gnu::always_inline]] inline uint64_t sum_of_any_length(Bytes bytes, uint8_t* copy = nullptr) {
 #ifdef __x86_64__
   constexpr size_t kWorthACall = 128;
   if (bytes.size() >= kWorthACall) {
@@ -52,7 +52,7 @@ uint64_t sum_of_any_length(Bytes bytes, uint8_t* copy = nullptr) {
     if (__builtin_cpu_supports("avx2")) return sum_with_avx2<kCopies>(bytes, copy);
   }
 #endif
-  return sum_in_host_order<kCopies>(bytes, copy);
+  return bytes.empty() ? 0 : sum_in_host_order<kCopies>(bytes, copy);
 }
 
 }  // namespace

@@ -47,6 +47,12 @@ InitialNumbers Endpoint::initial_numbers_of(const Key& key, Time now) const {
   return {Sequence(words[0] + uint32_t(now.time_since_epoch() / 4us)), words[3]};
 }
 
+// Segments come in runs.
+Endpoint::Table::iterator Endpoint::find_again(const Key& key) {
+  if (latest_ == connections_.end() || latest_->first != key) latest_ = connections_.find(key);
+  return latest_;
+}
+
 Endpoint::Entry& Endpoint::add(const Flow& outbound, Time now) {
   const Key key = key_of(outbound);
   if (directory_ != nullptr) directory_->enter(key, shard_);
@@ -60,6 +66,7 @@ void Endpoint::remove(Table::iterator position) {
   if (entry.connection->state() != kClosed) entry.connection->close();
   entry.connection->SendHook::unlink();
   if (directory_ != nullptr) directory_->remove(position->first, shard_);
+  latest_ = connections_.end();
   connections_.erase(position);
 }
 
@@ -79,6 +86,7 @@ void Endpoint::pass_on(Connection& connection, Endpoint& next) {
       next.remove(old);
     directory_->enter(key, next.shard_);
     directory_->remove(key, shard_);
+    latest_ = connections_.end();
     next.connections_.insert(connections_.extract(found));
   }
   connection.move_to(next.context_);
@@ -92,7 +100,7 @@ size_t Endpoint::shard_of(const Datagram& datagram) {
   const uint16_t remote_port = ports.u16();
   const Key key =
       key_of({datagram.flow.destination, datagram.flow.source, ports.u16(), remote_port});
-  const auto found = connections_.find(key);
+  const auto found = find_again(key);
   if (found == connections_.end()) return directory_->shard_of(key);
   if (shard_ == 0 || (datagram.payload[kFlagsOffset] & kSyn) == 0) return shard_;
   Datagram syn = datagram;
@@ -167,7 +175,7 @@ void Endpoint::hand_over(Entry& entry, Time now) {
 std::optional<Drop> Endpoint::receive(Datagram& datagram, Time now) {
   Segment segment;
   if (const auto drop = accept_segment(datagram, segment)) return drop;
-  const auto found = connections_.find(key_of(reversed(datagram.flow)));
+  const auto found = find_again(key_of(reversed(datagram.flow)));
   if (found == connections_.end()) return receive_unknown(datagram.flow, segment, now);
   Entry& entry = found->second;
   Connection& connection = *entry.connection;

@@ -66,6 +66,7 @@ class Endpoint final : public StreamNetwork {
 
   static Key key_of(const Flow& outbound);
   InitialNumbers initial_numbers_of(const Key& key, Time now) const;
+  Table::iterator find_again(const Key& key);
   Entry& add(const Flow& outbound, Time now);
   void remove(Table::iterator position);
   void remove(const Connection& connection);
@@ -82,6 +83,7 @@ class Endpoint final : public StreamNetwork {
   std::array<uint32_t, 4> secret_;
   PortSpace ports_;
   Table connections_;
+  Table::iterator latest_ = connections_.end();
   /// A user may open a connection in the place of the very one that is calling it.
   std::vector<std::shared_ptr<Connection>> replaced_;
   size_t shard_ = 0;

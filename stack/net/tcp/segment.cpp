@@ -19,6 +19,8 @@ constexpr size_t kWord = 4;
 constexpr size_t kKindAndLength = 2;
 constexpr size_t kSackBlockSize = 8;
 constexpr size_t kChecksumOffset = 16;
+/// Nearly every segment has just timestamps, behind this word (RFC 7323 appendix A).
+constexpr uint32_t kPaddedTimestamps = 0x0101'080a;
 
 /// An option of a known kind with the wrong length is skipped, as an unknown one is.
 void read_option(Option kind, Reader value, Header& header) {
@@ -40,6 +42,10 @@ void read_option(Option kind, Reader value, Header& header) {
 }
 
 std::optional<Drop> parse_options(Reader in, Header& header) {
+  if (in.remaining() == kTimestampsSize && Reader(in).u32() == kPaddedTimestamps) [[likely]] {
+    in.u32();
+    header.timestamps = Timestamps{in.u32(), in.u32()};
+  }
   while (in.remaining() > 0) {
     const auto kind = Option(in.u8());
     if (kind == Option::kEnd) break;
@@ -68,7 +74,7 @@ void write_options(Writer& out, const Header& header) {
   }
   if (header.sack_permitted) begin_option(out, Option::kSackPermitted, 0);
   if (header.timestamps) {
-    begin_option(out, Option::kTimestamps, 8);
+    out.u32(kPaddedTimestamps);
     out.u32(header.timestamps->value);
     out.u32(header.timestamps->echo);
   }
@@ -113,12 +119,15 @@ bool checksum_is_right(const Flow& flow, Bytes bytes) {
   return transport_checksum(flow, Protocol::kTcp, bytes) == 0;
 }
 
-void write_unsummed_segment(Writer& out, const Header& header, Bytes payload) {
+// The cursor is a copy, since a byte that is stored might otherwise change it.
+[[gnu::flatten]] void write_unsummed_segment(Writer& whole, const Header& header, Bytes payload) {
+  const size_t header_size = header.size();
+  Writer out(whole.take(header_size + payload.size()));
   out.u16(header.source_port);
   out.u16(header.destination_port);
   out.u32(header.sequence.value());
   out.u32(header.acknowledgment.value());
-  out.u8(uint8_t(header.size() / kWord << 4));
+  out.u8(uint8_t(header_size / kWord << 4));
   out.u8(header.flags);
   out.u16(header.window);
   out.u32(0);

@@ -47,7 +47,7 @@ class Sender {
   Chunk* next(Time now);
   void on_sent(Chunk& chunk, Time now);
 
-  Time deadline() const { return std::min({timeout_at_, probe_at_, reorder_at_}); }
+  Time deadline() const { return std::min(timeout_at_, std::min(probe_at_, reorder_at_)); }
   Alarm on_time(Time now);
 
  private:
