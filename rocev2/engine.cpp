@@ -117,16 +117,15 @@ void Engine::count_received(const net::Datagram& datagram, size_t times) {
 }
 
 size_t Engine::transmit(net::DatagramSender& sender, Time now) {
-  const bool has_work =
-      scheduler.has_work() || backlogs.needs_review() || cm_.has_messages() || next_timer() <= now;
+  const bool has_work = scheduler.has_work() || scheduler.next_timer() <= now ||
+                        cm_.has_work(now) || backlogs.needs_review();
   return has_work ? run_round(sender, now) : 0;
 }
 
 [[gnu::noinline]] size_t Engine::run_round(net::DatagramSender& sender, Time now) {
   Outbox out(sender, counters, now);
   scheduler.transmit(out, turns_before_cm_);
-  if (cm_.has_messages() || cm_.next_deadline() <= now || turns_before_cm_ <= rdma::kMaxQps)
-    transmit_cm(out);
+  if (cm_.has_work(now)) transmit_cm(out);
   if (backlogs.needs_review()) backlogs.review(scheduler.qp_count() + cm_.communications(), now);
   resume_ = out.blocked() ? now + kPushBackPause : kAtOnce;
   return out.sent();
@@ -136,7 +135,7 @@ size_t Engine::transmit(net::DatagramSender& sender, Time now) {
 // filled the link, the CM waits for only one more turn of each.
 [[gnu::noinline]] void Engine::transmit_cm(Outbox& out) {
   const bool was_full = out.blocked();
-  if (cm_.has_messages() || cm_.next_deadline() <= out.now()) cm_.transmit(out);
+  cm_.transmit(out);
   if (!was_full || !cm_.has_messages()) {
     turns_before_cm_ = SIZE_MAX;
   } else if (turns_before_cm_ > rdma::kMaxQps) {

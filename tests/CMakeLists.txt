@@ -49,6 +49,7 @@ add_unit(unit_tests parts
   unit/late_bytes_test.cpp
   unit/memory_test.cpp
   unit/pci_device_test.cpp
+  unit/port_divider_test.cpp
   unit/progress_test.cpp
   unit/ranges_test.cpp
   unit/relay_test.cpp

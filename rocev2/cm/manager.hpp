@@ -24,6 +24,7 @@ class Manager {
   void transmit(Outbox& out);
   bool has_messages() const { return !outbox_.empty(); }
   bool has_disconnects() const { return !disconnects_.empty(); }
+  bool has_work(Time now) const { return has_messages() || next_deadline() <= now; }
   Time next_deadline() const {
     return std::min(timers_.next_deadline(), has_disconnects() ? pace_.next_turn() : kNever);
   }

@@ -83,6 +83,7 @@ void Scheduler::remove(const Endpoint& endpoint) {
 void Scheduler::transmit(Outbox& out, size_t& turns_left) {
   turns_.wake_due(out.now());
   if (acks_lead_) transmit_acks(out);
+  if (!turns_.has_ready()) return;
   turns_.run_round([&] { return !out.blocked() && turns_left != 0; },
                    [&](Endpoint& endpoint) {
                      --turns_left;

@@ -81,9 +81,9 @@ void RcEndpoint::after_arrival(Time now) {
   // A QP that awaits its turn sets its timer then.
   if (Hook<Ready>::is_linked()) return;
   if (congestion_.owes_cnp() || (requester_ && !qp().sends().empty())) return wake();
-  if (!responder_->has_work(now)) return context().scheduler.sleep(*this, next_deadline());
-  // An ACK alone needs no turn.
-  owes_ack() ? context().scheduler.release_acks() : wake();
+  // An ACK alone needs no turn. Nothing else that has arrived can have started a timer.
+  if (responder_->has_work(now)) return owes_ack() ? context().scheduler.release_acks() : wake();
+  if (owes_ack()) context().scheduler.sleep(*this, responder_->next_deadline());
 }
 
 [[gnu::noinline]] void RcEndpoint::on_xrc_request(const Packet& request, Bytes whole, Time now) {

@@ -209,6 +209,27 @@ TEST(RcWindow, ADeadQpDoesNotStarveALiveOne) {
   EXPECT_THAT(pair.a.completions(), ElementsAre(Succeeded()));
 }
 
+TEST(ReadResponses, TheLastOfATurnWaitsForTheFirstOfTheNextRead) {
+  Pair pair;
+  pair.connect();
+  pair.run();
+  const uint32_t packets = roce::burst_for(1024);
+  for (const uint32_t psn : {0U, packets}) {
+    const SimulatedNetwork::Packet read =
+        pair.forge(pair.b,
+                   {.opcode = kReadRequest,
+                    .destination_qp = pair.b.qp.number(),
+                    .psn = Psn(pair.b.attributes.rq_psn + psn),
+                    .remote = {Host::kBase, pair.b.region->key(), packets * 1024}},
+                   0);
+    net::Datagram datagram{.flow = read.flow, .payload = read.payload};
+    pair.b.engine.receive(datagram, pair.network.now());
+  }
+  std::array<size_t, 3> turns{};
+  for (size_t& turn : turns) turn = pair.b.task.transmit(pair.network.now());
+  EXPECT_THAT(turns, ElementsAre(packets - 1, packets, 1));
+}
+
 class PingPong : public RcPair {
  protected:
   void SetUp() override {
@@ -250,6 +271,16 @@ TEST_F(PingPong, AReplyOnAnotherQpDoesNotOvertakeTheAck) {
   ASSERT_EQ(sent.size(), before + 2);
   EXPECT_THAT(sent[before], IsAcknowledge(Syndrome::ack(), 4));
   EXPECT_EQ(sent.back().opcode, kWriteOnly);
+}
+
+TEST_F(PingPong, OnASlowMachineAnAckWaitsLonger) {
+  b.engine.slowness = 4;
+  send(b);
+  send(a);
+  network.run_for(150us);
+  EXPECT_EQ(sent_by(b).back().opcode, kSendOnly);
+  network.run_for(50us);
+  EXPECT_THAT(sent_by(b).back(), IsAcknowledge(Syndrome::ack(), 5));
 }
 
 TEST_F(PingPong, AnAckLeavesAloneWhenNoReplyComes) {

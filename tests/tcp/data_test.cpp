@@ -47,6 +47,23 @@ TEST_F(Sending, PushesBackWhenAWindowIsQueuedUntilAnAckComes) {
   EXPECT_TRUE(user.writable);
 }
 
+TEST_F(Sending, TakesOnlyAFewSegmentsMoreThanThePeersWindow) {
+  establish(1000);
+  write(1000, 5);
+  EXPECT_FALSE(user.write(1000));
+  feed({.ack = 1001, .window = 1000});
+  EXPECT_TRUE(user.writable);
+  EXPECT_TRUE(user.write(1000));
+}
+
+TEST_F(Sending, TakesOnlyAFewSegmentsWhileTheLinkPushesBack) {
+  establish();
+  room = 0;
+  write(1000);
+  write(1000, 3);
+  EXPECT_FALSE(user.write(1000));
+}
+
 TEST_F(Sending, WaitsForRoomInTheLink) {
   establish();
   room = 1;

@@ -121,6 +121,69 @@ TEST_F(Ethernet, HoldsDatagramsInOrderUntilTheNeighbourAnswers) {
   EXPECT_THAT(b.got, ElementsAre(1, 2, 3));
 }
 
+TEST(HeaderCache, GivesEachFlowAndSizeTheFrameThatItWouldHaveWithout) {
+  for (const uint16_t vlan : {uint16_t{0}, uint16_t{7}}) {
+    std::vector<Frame> to_a;
+    std::vector<Frame> to_b;
+    End a(to_a, to_b, "1", vlan);
+    End b(to_b, to_a, "2", vlan);
+    const auto flow_of = [](uint64_t id) -> net::Flow {
+      return {ip(id % 2 == 0 ? "192.0.2.1" : "2001:db8::1"),
+              ip(id % 2 == 0 ? "192.0.2.2" : "2001:db8::2"), uint16_t(50000 + id), 4791,
+              uint8_t(id)};
+    };
+    const auto send = [&](net::FlowId id, const net::Flow& flow, size_t size) {
+      std::fill_n(a.link.reserve_for(id, flow, size, Time(1s)).payload, size, 1);
+      a.link.commit();
+    };
+    for (const uint64_t id : {1U, 2U}) send(net::FlowId::kNone, flow_of(id), 4);
+    for (End* end : {&a, &b, &a, &b, &a, &b}) {
+      end->link.receive(*end, Time(1s));
+      end->link.flush(Time(1s));
+    }
+    ASSERT_EQ(b.got.size(), 2);
+
+    std::mt19937 random(1);
+    for (int round = 0; round < 5000; ++round) {
+      const uint64_t id = 1 + random() % 40;
+      const size_t size = 4 * (1 + random() % 8);
+      to_b.clear();
+      send(net::FlowId(id), flow_of(id), size);
+      send(net::FlowId::kNone, flow_of(id), size);
+      ASSERT_EQ(to_b.at(0), to_b.at(1)) << round;
+    }
+  }
+}
+
+TEST_F(Ethernet, AKnownFlowFollowsItsNeighbourToANewMac) {
+  const auto destination_mac = [&] {
+    to_b.clear();
+    a.link.reserve_for(net::FlowId(1), {ip("192.0.2.1"), ip("192.0.2.2"), 50000, 4791}, 16, now);
+    a.link.commit();
+    return to_b.at(0).at(5);
+  };
+  send("192.0.2.1", "192.0.2.2", 1);
+  exchange();
+  for (int round = 0; round < 2; ++round) EXPECT_EQ(destination_mac(), '2');
+  EthernetLink successor(std::make_unique<Cable>(to_b, to_a),
+                         {{2, 0, 0, 0, 0, 9}, {cidr("192.0.2.2/25")}, {}, 4791}, b.counters);
+  successor.flush(now);
+  a.link.receive(a, now);
+  EXPECT_EQ(destination_mac(), 9);
+}
+
+TEST_F(Ethernet, AHostThatKeepsSendingToItselfStillHearsOthers) {
+  send("192.0.2.1", "192.0.2.2", 1);
+  exchange();
+  b.link.reserve({ip("192.0.2.2"), ip("192.0.2.1"), 50000, 4791}, 4, now).value().payload[0] = 2;
+  b.link.commit();
+  for (uint32_t burst = 0; burst <= IpHost::kLoopedBurstsPerLook; ++burst) {
+    send("192.0.2.1", "192.0.2.1", 3);
+    a.link.receive(a, now);
+  }
+  EXPECT_THAT(a.got, testing::Contains(2));
+}
+
 TEST_F(Ethernet, AnUnreliableSenderWaitsForANeighbourButNotForLong) {
   constexpr size_t kHeld = net::Neighbours::kMaxHeldFrames;
   const auto flood = [&](const char* to) {

@@ -55,6 +55,24 @@ class UdpLoopback : public testing::Test {
     return first;
   }
 
+  /// Sends one train, and has the receiver correct its first IPv4 ID. Returns all that it guesses.
+  std::vector<uint16_t> guesses_behind(uint16_t first_id) {
+    const Egress egress;
+    UdpSender link(socket_.get(), egress, seal, counters_);
+    for (int count = 0; count < 3; ++count) {
+      std::ranges::fill(link.reserve(flow_, 100).value().payload, 0);
+      link.commit();
+    }
+    link.flush();
+    std::vector<uint16_t> guesses;
+    if (!is_readable()) return guesses;
+    UdpReceiver(socket_.get(), flow_.source_port).receive([&](Arrival& arrival) {
+      guesses.push_back(arrival.datagram.ip_id);
+      if (guesses.size() == 1) arrival.datagram.ip_id = first_id;
+    });
+    return guesses;
+  }
+
   /// The kernel segments nothing for a socket that sends no checksums.
   void refuse_gso() const {
     const int on = 1;
@@ -79,6 +97,10 @@ class UdpLoopback : public testing::Test {
 TEST_F(UdpLoopback, AnAckSharesTheTrainOfWhatFollowsIt) {
   EXPECT_EQ(send({20, 24}), 44);
   EXPECT_EQ(send({20, 1040, 1040, 100}), 2100);
+}
+
+TEST_F(UdpLoopback, GuessesGoOnFromAnIdThatHasBeenWorkedOut) {
+  EXPECT_EQ(guesses_behind(40), (std::vector<uint16_t>{0, 41, 42}));
 }
 
 TEST_F(UdpLoopback, EveryMixOfSizesKeepsItsOrder) {

@@ -135,10 +135,9 @@ class IpHost final : public net::IpLayer {
   size_t receive_from_port(IpReceiver& receiver, Time now);
   void accept_burst(std::span<const Bytes> frames, bool is_looped, IpReceiver& receiver, Time now);
   void count_drop(Drop reason);
-  std::optional<Drop> accept(Bytes frame, IpReceiver& receiver, Time now);
+  void accept(Bytes frame, IpReceiver& receiver, Time now);
   std::optional<Drop> accept_unprecedented(Bytes frame, IpReceiver& receiver, Time now);
-  std::optional<Drop> deliver(net::Datagram& datagram, net::Protocol protocol, IpReceiver& receiver,
-                              Time now);
+  void deliver(net::Datagram& datagram, net::Protocol protocol, IpReceiver& receiver, Time now);
   void share_frame() const;
   std::optional<Drop> accept_arp(Bytes packet, Time now);
   void accept_discovery(const net::Discovery& message, Time now);

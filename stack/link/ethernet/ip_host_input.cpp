@@ -58,7 +58,7 @@ void IpHost::accept_burst(std::span<const Bytes> frames, bool is_looped, IpRecei
     arrival_.is_verified = !is_looped && port_->has_verified(frames.size() - arrival_.rest.size());
     arrival_.frame = arrival_.rest.front();
     arrival_.rest = arrival_.rest.subspan(1);
-    if (const auto drop = accept(arrival_.frame, receiver, now)) count_drop(*drop);
+    accept(arrival_.frame, receiver, now);
   }
 }
 
@@ -72,12 +72,13 @@ void IpHost::accept_burst(std::span<const Bytes> frames, bool is_looped, IpRecei
   }
 }
 
-std::optional<Drop> IpHost::accept(Bytes frame, IpReceiver& receiver, Time now) {
-  net::Datagram* const datagram = precedent_.match(frame);
-  if (datagram == nullptr) [[unlikely]]
-    return accept_unprecedented(frame, receiver, now);
-  datagram->is_verified = arrival_.is_verified;
-  return deliver(*datagram, precedent_.protocol(), receiver, now);
+void IpHost::accept(Bytes frame, IpReceiver& receiver, Time now) {
+  if (net::Datagram* const datagram = precedent_.match(frame)) [[likely]] {
+    datagram->is_verified = arrival_.is_verified;
+    deliver(*datagram, precedent_.protocol(), receiver, now);
+  } else if (const auto drop = accept_unprecedented(frame, receiver, now)) {
+    count_drop(*drop);
+  }
 }
 
 [[gnu::flatten, gnu::noinline, gnu::hot]] std::optional<Drop> IpHost::accept_unprecedented(
@@ -101,21 +102,22 @@ std::optional<Drop> IpHost::accept(Bytes frame, IpReceiver& receiver, Time now) 
   if (!is_unicast_source(datagram.flow.source)) return Drop::kBadIpHeader;
   if (datagram.payload.data() == frame.data() + HeaderPrecedent::kSize)
     precedent_.learn(frame, datagram, protocol);
-  return deliver(datagram, protocol, receiver, now);
+  deliver(datagram, protocol, receiver, now);
+  return std::nullopt;
 }
 
-std::optional<Drop> IpHost::deliver(net::Datagram& datagram, net::Protocol protocol,
-                                    IpReceiver& receiver, Time now) {
+void IpHost::deliver(net::Datagram& datagram, net::Protocol protocol, IpReceiver& receiver,
+                     Time now) {
   if (is_divided()) {
     const size_t shard = receiver.shard_of(datagram, protocol);
     if (shard != settings_.queue->shard()) {
-      settings_.queue->hand_over(shard, arrival_.frame, arrival_.is_verified);
-      return std::nullopt;
+      return settings_.queue->hand_over(shard, arrival_.frame, arrival_.is_verified);
     }
   }
   const auto drop = receiver.receive(datagram, protocol, arrival_, now);
+  if (!drop) return;
   if (drop == Drop::kOtherProtocol) reject_unreachable(now);
-  return drop;
+  count_drop(*drop);
 }
 
 // Every shard keeps its own neighbours, groups and path MTUs, so each gets what follows.
