@@ -50,7 +50,7 @@ class FaultNet {
     FaultNet net(Range::of(data, size));
     if (SOFTRNIC_SAVE_PLACE(net.resume_) != 0) return false;
     spread(&net);
-    touch(std::span(data, size), offset);
+    touch(std::span(net.range_.data(), net.range_.size()), offset);
     spread(nullptr);
     return true;
   }
