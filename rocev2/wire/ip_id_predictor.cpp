@@ -25,9 +25,7 @@ bool follows(HiddenFields previous, HiddenFields next, int64_t ids, uint64_t uns
 int64_t idle_skip(Time since, Time now) { return (now - since) / 1ms; }
 
 uint32_t hash_of_qp(const net::Datagram& datagram) {
-  constexpr size_t kDestinationQpOffset = 5;
-  return crc32(datagram.payload.subspan(kDestinationQpOffset, 3),
-               crc32(datagram.flow.source.on_wire()));
+  return crc32(datagram.payload.subspan(net::kQpnOffset, 3), crc32(datagram.flow.source.on_wire()));
 }
 
 }  // namespace

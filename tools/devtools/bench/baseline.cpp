@@ -146,8 +146,9 @@ double stream_between(const Endpoint& client, const Endpoint& listener, Duration
   std::vector<uint8_t> buffer(128 << 10);
   Fpdus fpdus;
   uint64_t bytes = 0;
-  for (size_t left = 0; const ssize_t size = recv(server.get(), &buffer[left], buffer.size() - left,
-                                                  MSG_DONTWAIT);) {
+  size_t left = 0;
+  while (const ssize_t size =
+             recv(server.get(), &buffer[left], buffer.size() - left, MSG_DONTWAIT)) {
     if (size < 0 && errno == EAGAIN) continue;
     bytes += uint64_t(checked(size, "receive"));
     if (!has_fpdus) continue;
