@@ -113,6 +113,15 @@ TEST_F(RealCaptures, AQpThatStartsAgainNearItsOldPsnIsANewConnection) {
   }
 }
 
+TEST_F(RealCaptures, AQpThatStartsAgainFarAwayNeedsNoFirstPacketToShowIt) {
+  connect();
+  perform(IBV_WR_RDMA_WRITE, 3000);
+  const size_t first = script.steps.size();
+  repeat([](Step& step) { step.psn = step.psn + 0x400000; });
+  script.steps.erase(script.steps.begin() + ptrdiff_t(first));
+  EXPECT_EQ(Outcome(script.tape()).connections(), 2);
+}
+
 TEST_F(RealCaptures, AQpThatStartsAgainWithOtherWorkIsANewConnection) {
   connect();
   perform(IBV_WR_RDMA_READ, 64);

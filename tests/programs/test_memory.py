@@ -26,4 +26,4 @@ def test_regions_keep_their_pages_and_handlers_may_call_verbs(logged):
 
 
 def test_each_access_to_pages_that_have_gone_is_logged_once(logged):
-    assert sum("could not follow" in line for line in logged("*Unseen*:*HaveGone*")) == 7
+    assert sum("could not follow" in line for line in logged("*Unseen*:*HaveGone*")) == 8

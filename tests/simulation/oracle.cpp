@@ -306,15 +306,20 @@ class Oracle {
     const size_t answers = resend.kind == Kind::kSegment ? resend.stream ^ 1 : resend.stream;
     int64_t acknowledged = INT64_MIN;
     int64_t acknowledged_at_first = 0;
+    int64_t shown = INT64_MIN;
     bool has_flowed = false;
     for (uint64_t frame = 1; frame < end; ++frame) {
       const Shot& shot = view_.shot(frame);
       const Passage& passage = passage_in(frame);
+      if (passage.stream == resend.stream && passage.has_extent())
+        shown = std::max(shown, passage.end);
       if (passage.stream != answers || !passage.acknowledged || shot.is_damaged ||
           *passage.acknowledged <= acknowledged)
         continue;
       acknowledged = *passage.acknowledged;
       if (shot.time <= begin) acknowledged_at_first = acknowledged;
+      // Such an ACK has not helped the requester, and the capture cannot tell whose it is.
+      if (passage.is_lost() && acknowledged > shown) continue;
       has_flowed |=
           shot.time > begin && acknowledged > resend.begin && !resend.headers.info().is_answered();
     }

@@ -80,11 +80,13 @@ Sighting Sightings::compare(Route& route, const IpPayload& ip, Stamp stamp) {
   }
   ++route.places[record.leader].lead;
   --route.places[place].lead;
-  // Two sendings that look alike can pass for a pair, so the estimate falls slowly.
+  // Two sendings that look alike can pass for a pair. So the estimate falls slowly, and a pair
+  // that is far closer than the queue allows says nothing of the packets before it.
   Duration& queue = route.coverage.queue;
-  queue = std::max(stamp.time - record.stamp.time, queue - queue / 64);
+  const Duration transit = stamp.time - record.stamp.time;
   uint64_t& passed = passed_in_lane(ip);
-  passed = std::max(passed, record.stamp.frame);
+  if (transit >= queue / 2) passed = std::max(passed, record.stamp.frame);
+  queue = std::max(transit, queue - queue / 64);
   return marked && !std::exchange(record.marked, true) ? Sighting::kSecondAndMarked
                                                        : Sighting::kSecond;
 }

@@ -8,10 +8,12 @@ bool Exchange::is_restart(const RocePacket& packet) const {
   // No requester has so many packets in flight.
   constexpr int64_t kMostInFlight = 1 << 17;
   const Duration silence = packet.stamp.time - latest_.stamp.time;
-  if (silence < kShortestTimer || !has_requests() || !packet.info().has(roce::kFirst)) return false;
+  if (silence < kShortestTimer || !has_requests()) return false;
   const int64_t position = window_.locate(packet.psn);
   if (position == window_.next && silence < retries_.least_timeout) return false;
 
+  // The new connection's first packet may have been lost or overtaken. Only a far PSN tells then.
+  const bool begins = packet.info().has(roce::kFirst);
   if (!qp_.connected || qp_.disconnected) {
     const int64_t most = window_.outstanding.empty()
                              ? window_.next
@@ -19,9 +21,9 @@ bool Exchange::is_restart(const RocePacket& packet) const {
     // Without responses there is no MSN to go by, and a long rest has to do.
     const int64_t reach = qp_.flow.opposite == nullptr && silence >= 1s ? 4096 : kMostInFlight;
     const bool is_far = position < window_.acknowledged - reach || position > most + reach;
-    if (is_far ? silence > kCopyWindow : reopens(packet, position, silence)) return true;
+    if (is_far ? silence > kCopyWindow : begins && reopens(packet, position, silence)) return true;
   }
-  return responder_starts_over(packet, position);
+  return begins && responder_starts_over(packet, position);
 }
 
 // Whether the packet cannot belong to a connection that began as this one did.
