@@ -5,7 +5,7 @@ add_executable(bare_trains bare_trains.cpp)
 target_link_libraries(bare_trains PRIVATE stack_net CLI11::CLI11)
 
 add_executable(bare_ping_pong bare_ping_pong.cpp)
-target_link_libraries(bare_ping_pong PRIVATE stack_net)
+target_link_libraries(bare_ping_pong PRIVATE stack_link)
 
 add_executable(idle_qps idle_qps.cpp)
 target_link_libraries(idle_qps PRIVATE verbs_handles Boost::headers CLI11::CLI11 Threads::Threads)
