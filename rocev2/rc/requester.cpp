@@ -235,7 +235,11 @@ void Requester::advance_to(uint64_t number, Time now) {
   }
   const auto turn = uint32_t(std::min<uint64_t>(std::min(window_.open_turn(in_flight), burst),
                                                 most_in_flight - in_flight));
-  if (turn == 0) return false;
+  if (turn == 0) {
+    // An attempt that the link pushed back has started the timer, but the peer owes no answer.
+    if (acknowledged_ == sent_) stop_timers();
+    return false;
+  }
 
   uint32_t used = 0;
   do {

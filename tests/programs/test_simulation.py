@@ -25,6 +25,10 @@ def test_a_damaged_answer_of_the_port_mapper_misleads_nobody(tmp_path):
     assert not simulate(tmp_path, 8371, 1)
 
 
+def test_a_qp_that_waits_for_its_peers_buffer_does_not_time_out(tmp_path):
+    assert not simulate(tmp_path, 30266, 1)
+
+
 def test_a_seed_replays_exactly_on_its_own(tmp_path):
     together = simulate(tmp_path / "together", 0, 100, "--keep")
     # Where hosts connect only to themselves, the wire has just their announcements.
