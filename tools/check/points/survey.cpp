@@ -26,7 +26,7 @@ struct Sample {
 /// All sightings in the sample that look alike.
 struct Group {
   std::span<const Sample> sightings;
-  /// The number of those at the place of the first.
+  /// The number of those at the place of the first, which come before the others.
   size_t at_first_place = 0;
 
   const Upcoming& first() const { return *sightings.front().frame; }
@@ -59,9 +59,9 @@ Groups group(std::vector<Sample>& samples) {
       return sample.fingerprint != begin->fingerprint;
     });
     const Place place(begin->frame->ip);
-    groups.push_back({{begin, end}, size_t(std::count_if(begin, end, [&](const Sample& sample) {
-                        return Place(sample.frame->ip) == place;
-                      }))});
+    const auto elsewhere = std::stable_partition(
+        begin, end, [&](const Sample& sample) { return Place(sample.frame->ip) == place; });
+    groups.push_back({{begin, end}, size_t(elsewhere - begin)});
     begin = end;
   }
   std::ranges::sort(groups, {}, [](const Group& one) { return one.sightings.front().distance; });
@@ -128,7 +128,7 @@ class Judge {
   /// Whether a request is answered before it has been seen so often.
   bool is_answered_early(const Group& one, uint8_t times) const {
     const std::optional<Glance> packet = glance_at(one.first().ip);
-    if (!packet || packet->info().is_response() || one.sightings.size() < times) return false;
+    if (!packet || packet->info().is_response() || one.at_first_place < times) return false;
     const auto answer = answers_.find(packet->psn.value());
     return answer != answers_.end() && answer->second > one.sightings.front().distance &&
            answer->second < one.sightings[times - 1].distance;
@@ -146,7 +146,7 @@ class Judge {
   /// Whether the sightings of a sending lie far closer together than the sendings do.
   static bool comes_in_clusters(const Group& one, uint8_t times) {
     const auto time = [&](size_t index) { return one.sightings[index].frame->stamp.time; };
-    const size_t sightings = one.sightings.size();
+    const size_t sightings = one.at_first_place;
     if (sightings < size_t{2} * times) return false;
     const Duration between = (time(times) - time(0)) / 4;
     return time(times - 1) - time(0) < between &&

@@ -184,8 +184,11 @@ bool Exchange::lacks_first(const RocePacket& packet, int64_t position) const {
       !qp_.trusts_repeats_ahead())
     return false;
   std::optional<bool> lacks;
-  if (packet.info().has(roce::kLast))
-    lacks = !qp_.flow.has(Topic::kCaptureGap) && qp_.flow.has(Topic::kTimeout);
+  // Nothing follows a Last to tell by. Only a silence before it rules out that it was overtaken.
+  if (packet.info().has(roce::kLast)) {
+    lacks = !qp_.flow.has(Topic::kCaptureGap) && qp_.flow.has(Topic::kTimeout) &&
+            packet.stamp.time - latest_response_time_ >= kCopyWindow;
+  }
   look_along(qp_.context.ahead, qp_.flow, packet.stamp.time, [&](const Glance& next, Stamp) {
     if (!next.info().is_response()) return true;
     if (!lacks) lacks = next.psn == packet.psn + 1;
@@ -205,6 +208,7 @@ Arrival Exchange::on_data_response(const RocePacket& packet, int64_t position) {
   }
   if (resumed_read_ == position) resumed_read_.reset();
   latest_response_ = position;
+  latest_response_time_ = packet.stamp.time;
   if (position < window_.acknowledged && window_.acknowledged != 0)
     return on_old_data_response(packet, position);
 

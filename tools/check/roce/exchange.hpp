@@ -113,6 +113,7 @@ class Exchange {
   std::optional<EarlyAck> early_ack_;
   /// The position from which a READ has been asked for again, until its response comes.
   std::optional<int64_t> resumed_read_;
+  Duration latest_response_time_{};
   int64_t latest_response_ = 0;
 };
 
