@@ -63,7 +63,7 @@ void Connection::look_up_port() {
   lookup_ = std::make_unique<PortLookup>(*client, route_.local, route_.remote, [this] { wake(); });
 }
 
-void Connection::follow_lookup(Time now) {
+[[gnu::noinline]] void Connection::follow_lookup(Time now) {
   lookup_->run_timer(now);
   const std::optional<uint16_t> port = lookup_->port();
   if (!port) return;
@@ -80,7 +80,7 @@ void Connection::follow_lookup(Time now) {
   connect_again(*port);
 }
 
-void Connection::fail_to_connect(int error) {
+[[gnu::noinline]] void Connection::fail_to_connect(int error) {
   if (error == ECONNREFUSED && route_.connect_retries != 0) {
     return enter(State::kPausing, allowance::kConnectRetryPause);
   }
@@ -88,7 +88,7 @@ void Connection::fail_to_connect(int error) {
   fail_startup(refused ? kRejected : kUnreachable, error, describe_errno(error));
 }
 
-void Connection::connect_again(uint16_t port) try {
+[[gnu::noinline]] void Connection::connect_again(uint16_t port) try {
   auto fresh = stream_->pass_on_port();
   if (!fresh) fresh = engine_->network().bind({{route_.local.address, 0, route_.local.interface}});
   fresh->set_user(*this);
@@ -183,7 +183,8 @@ void Connection::establish(rdma::ConnectionParameters parameters) {
   report(kEstablished, 0, std::move(parameters));
 }
 
-void Connection::fail_startup(rdma::CmEventType type, int error, std::string_view reason) {
+[[gnu::noinline]] void Connection::fail_startup(rdma::CmEventType type, int error,
+                                                std::string_view reason) {
   const bool pending = state_ == State::kAwaitingRequest;
   if (pending) engine_->counters().drop(Drop::kBadStartup);
   // An initiator may withdraw, as one of two does when they connect to each other at once.
@@ -197,12 +198,23 @@ void Connection::fail_startup(rdma::CmEventType type, int error, std::string_vie
 
 // Full operation.
 
+void Connection::wake_unless_at_rest() {
+  const bool is_at_rest = state_ == State::kEstablished && !startup_.has_unsent_frame() &&
+                          unread_.empty() && !rdmap_->is_waiting() && rdmap_->is_at_rest();
+  if (!is_at_rest) wake();
+}
+
+void Connection::on_writable() {
+  if (rdmap_) rdmap_->complete_delivered();
+  wake_unless_at_rest();
+}
+
 void Connection::on_data(Bytes bytes, Time now) try {
-  wake();
   shutdown_.on_data(now);
   Reader in(bytes);
   if (unread_.empty() && endpoint_ != nullptr && rdmap_) feed_rdmap(in, now);
-  if (state_ >= State::kClosing || in.remaining() == 0) return;
+  if (state_ >= State::kClosing || in.remaining() == 0) return wake_unless_at_rest();
+  wake();
   unread_.insert(unread_.end(), in.rest().begin(), in.rest().end());
   if (state_ == State::kAwaitingReply || state_ == State::kAwaitingRequest) {
     take_startup_frame();
@@ -225,7 +237,7 @@ void Connection::feed_rdmap(Reader& in, Time now) {
   if (state_ == State::kAwaitingRtr && rdmap_->has_received()) establish();
 }
 
-void Connection::feed_unread(Time now) {
+[[gnu::noinline]] void Connection::feed_unread(Time now) {
   const std::vector<uint8_t> bytes = std::exchange(unread_, {});
   Reader in(bytes);
   feed_rdmap(in, now);
@@ -347,7 +359,7 @@ void Connection::abandon() try {
 }
 
 // A stream cannot go on once some of its bytes are lost.
-void Connection::on_out_of_memory() {
+[[gnu::noinline]] void Connection::on_out_of_memory() {
   engine_->counters().drop(Drop::kNoMemory);
   const bool starting = state_ < State::kEstablished;
   stream_->abort();
@@ -356,7 +368,7 @@ void Connection::on_out_of_memory() {
 }
 
 // An orderly close sends what is owed and a FIN, and then discards what comes until the peer's FIN.
-void Connection::close() {
+[[gnu::noinline]] void Connection::close() {
   release_qp();
   unread_.clear();
   stream_->pause(false);
@@ -368,7 +380,7 @@ void Connection::close() {
   }
 }
 
-void Connection::finish(int error) {
+[[gnu::noinline]] void Connection::finish(int error) {
   release_qp();
   enter(State::kClosed);
   if (std::exchange(owes_disconnect_, false)) report(kDisconnected, -error);

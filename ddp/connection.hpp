@@ -59,10 +59,7 @@ class Connection final : public net::StreamUser,
 
   void on_connected(Time now) override;
   void on_data(Bytes bytes, Time now) override;
-  void on_writable() override {
-    if (rdmap_) rdmap_->complete_delivered();
-    wake();
-  }
+  void on_writable() override;
   void on_end(int error, Time now) override;
 
   rdma::ConnectorUser* user = nullptr;
@@ -93,6 +90,7 @@ class Connection final : public net::StreamUser,
   void start_rdmap(const Terms& terms);
   void establish(rdma::ConnectionParameters parameters = {});
 
+  void wake_unless_at_rest();
   void feed_rdmap(Reader& in, Time now);
   void feed_unread(Time now);
   void run_timer(Time now);

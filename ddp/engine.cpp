@@ -29,6 +29,10 @@ net::Flow Engine::resolve(const ibv_ah_attr& /*address*/, const rdma::Port& /*po
 
 size_t Engine::transmit(Time now) {
   turns_.wake_due(now);
+  return turns_.has_ready() ? run_round(now) : 0;
+}
+
+[[gnu::flatten, gnu::noinline]] size_t Engine::run_round(Time now) {
   const uint64_t before = counters_[Counter::kPacketsSent];
   const uint64_t end = counters_[Counter::kBytesSent] + kRoundBytes;
   turns_.run_round([&] { return counters_[Counter::kBytesSent] < end; },

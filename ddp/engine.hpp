@@ -52,6 +52,8 @@ class Engine final : public rdma::Transport, public net::StreamEngine {
   void wake(Connection& connection) { turns_.wake(connection); }
 
  private:
+  size_t run_round(Time now);
+
   static constexpr uint32_t kNumbersOfAShard = (1 << 24) / kMostShards;
 
   net::StreamNetwork& network_;

@@ -75,6 +75,7 @@ class Outbox {
     return send({.opcode = opcode}, payload);
   }
 
+  void send_ahead(Time now) { stream_.send_ahead(now); }
   void flush(Time now) {
     filled_ = 0;
     stream_.flush(now);

@@ -189,9 +189,7 @@ bool RdmapStream::is_send_rtr(const Segment& segment) const {
 bool RdmapStream::transmit(Time now) {
   if (holding_ && !is_terminating()) return false;
   complete_delivered();
-  const bool is_at_rest =
-      is_running() && !requester_.has_unsent() && !responder_.has_replies() && !has_fault();
-  return !is_at_rest && send_burst(now);
+  return !is_at_rest() && send_burst(now);
 }
 
 [[gnu::flatten, gnu::noinline]] bool RdmapStream::send_burst(Time now) {
@@ -199,6 +197,7 @@ bool RdmapStream::transmit(Time now) {
   const uint64_t packets = counters_[Counter::kPacketsSent];
   const uint64_t end = position + kBurstBytes;
   while (is_running() && out_.position() < end && send_next()) {
+    if (in_mid_message()) out_.send_ahead(now);
   }
   if (has_fault()) send_terminate();
   out_.flush(now);

@@ -42,6 +42,10 @@ class RdmapStream {
   void complete_delivered() {
     if (is_running()) requester_.complete_sent();
   }
+  /// Such a stream has no use for a turn.
+  bool is_at_rest() const {
+    return is_running() && !requester_.has_unsent() && !responder_.has_replies() && !has_fault();
+  }
   bool in_mid_message() const { return requester_.in_mid_message() || responder_.in_mid_message(); }
 
   /// Fails the QP, unless it has failed. `offending` is the ULPDU that was at fault.

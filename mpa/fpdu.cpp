@@ -107,7 +107,9 @@ Fpdu Deframer::open(Bytes wire) {
     plain = Reader(whole_);
   }
   if (!crc_is_right) fpdu.fault = FpduFault::kBadCrc;
-  fpdu.ulpdu = plain.take(plain.u16());
+  // The bytes may lie in memory that the peer shares, so the length is not trusted twice.
+  const size_t size = plain.u16();
+  fpdu.ulpdu = plain.take(std::min(size, plain.remaining()));
   position_ += fpdu.wire_size;
   return fpdu;
 }

@@ -117,15 +117,14 @@ void Engine::count_received(const net::Datagram& datagram, size_t times) {
 }
 
 size_t Engine::transmit(net::DatagramSender& sender, Time now) {
-  const bool has_work = scheduler.has_work() || scheduler.next_timer() <= now ||
-                        cm_.has_work(now) || backlogs.needs_review();
+  const bool has_work = scheduler.has_work() || next_timer() <= now || backlogs.needs_review();
   return has_work ? run_round(sender, now) : 0;
 }
 
-[[gnu::noinline]] size_t Engine::run_round(net::DatagramSender& sender, Time now) {
+size_t Engine::run_round(net::DatagramSender& sender, Time now) {
   Outbox out(sender, counters, now);
   scheduler.transmit(out, turns_before_cm_);
-  if (cm_.has_work(now)) transmit_cm(out);
+  if (cm_.next_deadline() <= now) transmit_cm(out);
   if (backlogs.needs_review()) backlogs.review(scheduler.qp_count() + cm_.communications(), now);
   resume_ = out.blocked() ? now + kPushBackPause : kAtOnce;
   return out.sent();
@@ -144,8 +143,10 @@ size_t Engine::transmit(net::DatagramSender& sender, Time now) {
 }
 
 Time Engine::next_deadline() const {
-  const bool idle = !scheduler.has_work() && !cm_.has_messages();
-  return idle ? next_timer() : std::min(resume_, next_timer());
+  const Time cm = cm_.next_deadline();
+  if (!scheduler.has_work() && cm != kAtOnce) return next_timer();
+  // What is ready waits while the link pushes back.
+  return std::min({resume_, scheduler.next_timer(), cm != kAtOnce ? cm : kNever});
 }
 
 }  // namespace softrnic::roce

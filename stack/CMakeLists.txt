@@ -74,6 +74,13 @@ add_library(stack_link STATIC
   link/fault/fault_port.cpp
   link/fault/fault_spec.cpp
   link/fault/fault_stream.cpp
+  link/memif/connection.cpp
+  link/memif/control.cpp
+  link/memif/handshake.cpp
+  link/memif/memif_port.cpp
+  link/memif/options.cpp
+  link/memif/ring_reader.cpp
+  link/memif/ring_writer.cpp
   link/sockets/envelope.cpp
   link/sockets/interfaces.cpp
   link/sockets/lane_merger.cpp
@@ -97,23 +104,18 @@ target_link_libraries(stack_link PUBLIC stack_tcp stack_progress)
 if(SOFTRNIC_DPDK)
   pkg_check_modules(dpdk REQUIRED IMPORTED_TARGET libdpdk)
   pkg_check_modules(xdp REQUIRED IMPORTED_TARGET libbpf libxdp)
-  find_library(SOFTRNIC_MEMIF_DRIVER rte_net_memif HINTS ${dpdk_LIBRARY_DIRS} REQUIRED)
   add_library(softrnic-dpdk MODULE
     link/dpdk/dpdk_port.cpp
     link/dpdk/eal.cpp
     link/dpdk/eal_imports.cpp
     link/dpdk/ethdev.cpp
-    link/dpdk/memif_control.cpp
     link/dpdk/send_queue.cpp
     link/dpdk/xdp_filter.cpp)
   set_target_properties(softrnic-dpdk PROPERTIES
     PREFIX ""
     LIBRARY_OUTPUT_DIRECTORY ${SOFTRNIC_LIBRARY_OUTPUT})
   target_compile_definitions(softrnic-dpdk PRIVATE ALLOW_INTERNAL_API ALLOW_EXPERIMENTAL_API)
-  # EAL would load the memif driver anyway. As our dependency, it sees memif_control.cpp first.
-  target_link_libraries(softrnic-dpdk PRIVATE
-    stack_link stack_loader PkgConfig::dpdk PkgConfig::xdp
-    -Wl,--push-state,--no-as-needed ${SOFTRNIC_MEMIF_DRIVER} -Wl,--pop-state)
+  target_link_libraries(softrnic-dpdk PRIVATE stack_link stack_loader PkgConfig::dpdk PkgConfig::xdp)
   target_link_options(softrnic-dpdk PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/link/dpdk/exports.map)
   hide_runtime(softrnic-dpdk)

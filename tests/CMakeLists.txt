@@ -55,6 +55,7 @@ add_unit(unit_tests parts
   unit/relay_test.cpp
   unit/thread_test.cpp
   unit/udp_link_test.cpp)
+add_unit(unit_tests memif unit/memif_test.cpp)
 target_link_libraries(unit_tests PRIVATE
   broker workload PkgConfig::isal PkgConfig::pcap GTest::gmock_main rapidcheck)
 target_compile_definitions(unit_tests PRIVATE SOFTRNIC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -111,6 +112,12 @@ target_link_libraries(stream PRIVATE verbs_support Threads::Threads)
 # For its warnings. The tests build it as the manual says.
 add_executable(hello ../examples/hello.cpp)
 target_link_libraries(hello PRIVATE PkgConfig::verbs PkgConfig::rdmacm)
+
+if(SOFTRNIC_DPDK)
+  pkg_check_modules(dpdk REQUIRED IMPORTED_TARGET libdpdk)
+  add_executable(memif_bridge applications/memif_bridge.cpp)
+  target_link_libraries(memif_bridge PRIVATE PkgConfig::dpdk)
+endif()
 
 add_library(restrictions MODULE support/restrictions.cpp)
 

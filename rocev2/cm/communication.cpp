@@ -264,7 +264,7 @@ void Communication::receive(const AddressedMessage& received, Time now) {
       if (state_ != State::kReqSent) return on_dreq(message);
       // The REP has been lost, and its sender has left. No MRA of its counts any longer.
       deadline_ = std::min(deadline_, now + wait_in_state());
-      return manager_.timers_.wake_by(*this, deadline_);
+      return manager_.wake_by(*this, deadline_);
     case Kind::kDrep:
       if (state_ != State::kDreqSent) return;
       enter(State::kTimeWait);
@@ -295,7 +295,7 @@ bool Communication::retries_connect(const Message& answer, Time now) {
   --route_.connect_retries;
   retries_left_ = kRetries;
   deadline_ = now + allowance::kConnectRetryPause;
-  manager_.timers_.wake_by(*this, deadline_);
+  manager_.wake_by(*this, deadline_);
   return true;
 }
 
@@ -372,7 +372,7 @@ void Communication::run_timer(Time now) {
     manager_.post(*last_sent_);
     deadline_ = now + wait_in_state();
   }
-  manager_.timers_.wake_by(*this, deadline_);
+  manager_.wake_by(*this, deadline_);
 }
 
 void Communication::give_up() {
@@ -463,7 +463,7 @@ void Communication::enter(State next) {
                      next == State::kDreqSent || next == State::kTimeWait;
   deadline_ = timed ? kAtOnce : kNever;
   retries_left_ = request().max_retries;
-  manager_.timers_.wake_by(*this, deadline_);
+  manager_.wake_by(*this, deadline_);
 
   Registry* const registry = manager_.registry_;
   if (registry == nullptr) return;

@@ -145,6 +145,13 @@ void Manager::post(const AddressedMessage& addressed) {
   auto& queue = addressed.message.kind == Kind::kDreq ? disconnects_ : outbox_;
   if (queue.size() >= kMaxQueuedMessages) return counters_.drop(Drop::kSendFailed);
   queue.push_back(addressed);
+  update_deadline();
+}
+
+void Manager::update_deadline() {
+  due_ = has_messages()
+             ? kAtOnce
+             : std::min(timers_.next_deadline(), has_disconnects() ? pace_.next_turn() : kNever);
 }
 
 void Manager::transmit(Outbox& out) {
@@ -157,6 +164,7 @@ void Manager::transmit(Outbox& out) {
     counters_.add(Counter::kCmMessagesSent);
     psn_ = psn_ + 1;
   }
+  update_deadline();
 }
 
 }  // namespace softrnic::roce::cm

@@ -24,10 +24,8 @@ class Manager {
   void transmit(Outbox& out);
   bool has_messages() const { return !outbox_.empty(); }
   bool has_disconnects() const { return !disconnects_.empty(); }
-  bool has_work(Time now) const { return has_messages() || next_deadline() <= now; }
-  Time next_deadline() const {
-    return std::min(timers_.next_deadline(), has_disconnects() ? pace_.next_turn() : kNever);
-  }
+  /// This is kAtOnce while it `has_messages`.
+  Time next_deadline() const { return due_; }
 
   /// The count includes the communications in time-wait.
   size_t communications() const { return by_id_.size(); }
@@ -42,6 +40,11 @@ class Manager {
   void erase(const Communication& communication);
   Communication* find(const AddressedMessage& received);
   void on_new_request(const AddressedMessage& request);
+  void wake_by(Communication& communication, Time deadline) {
+    timers_.wake_by(communication, deadline);
+    due_ = std::min(due_, deadline);
+  }
+  void update_deadline();
   void post(const AddressedMessage& addressed);
 
   const net::LinkProperties& link_;
@@ -58,6 +61,7 @@ class Manager {
   std::deque<AddressedMessage> disconnects_;
   DreqPace pace_;
   Psn psn_;
+  Time due_ = kNever;
 };
 
 }  // namespace softrnic::roce::cm

@@ -30,6 +30,7 @@ double rate_of(uint64_t bytes, Duration time) { return 8 * double(bytes) / Secon
 
 void Dcqcn::on_cnp(Time now) {
   if (!is_limiting()) {
+    is_limiting_ = true;
     target_ = rate_ = std::clamp(metered_rate(now), kLeastFirstRate, kMostRate);
     next_send_ = now;
   } else if (now - last_cut_ < kPeriod) {

@@ -17,7 +17,7 @@ class Dcqcn {
   /// The limit is lifted when the rate reaches this.
   static constexpr double kMostRate = 400e9;
 
-  bool is_limiting() const { return rate_ != 0; }
+  bool is_limiting() const { return is_limiting_; }
   double rate() const { return rate_; }
 
   void on_cnp(Time now);
@@ -45,6 +45,7 @@ class Dcqcn {
   void increase();
   void charge(uint64_t bytes);
 
+  bool is_limiting_ = false;
   double rate_ = 0;
   /// The rate recovers towards this.
   double target_ = 0;

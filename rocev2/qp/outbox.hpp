@@ -55,6 +55,8 @@ class Outbox {
   }
 
  private:
+  friend class RunOutbox;
+
   net::DatagramSender& sender_;
   Counters& counters_;
   Time now_;

@@ -28,19 +28,24 @@ class EarlyTimer {
     if (timed_since_ == kNever || number <= timed_) return;
     round_trip_.measure(now - timed_since_);
     timed_since_ = kNever;
-    wait_ = std::max(round_trip_.bound(), kShortest);
+    backed_off_ = {};
   }
 
-  void start(Time now) { deadline_ = now + wait_; }
+  void start(Time now) { deadline_ = now + wait(); }
   /// The back-off lasts until the next measurement, which too short a wait would prevent for ever.
-  void back_off(Time now) { deadline_ = now + (wait_ *= 2); }
+  void back_off(Time now) { deadline_ = now + (backed_off_ = 2 * wait()); }
   void stop() { deadline_ = kNever; }
 
  private:
+  Duration wait() const {
+    if (backed_off_ != Duration()) return backed_off_;
+    return round_trip_.is_measured() ? std::max(round_trip_.bound(), kShortest) : kFirst;
+  }
+
   SmoothedRoundTrip round_trip_{kFirst};
   uint64_t timed_ = 0;
   Time timed_since_ = kNever;
-  Duration wait_ = kFirst;
+  Duration backed_off_{};
   Time deadline_ = kNever;
 };
 

@@ -65,7 +65,8 @@ void RcEndpoint::on_modified(ibv_qp_state previous, const rdma::Port& port) {
 
 [[gnu::flatten]] size_t RcEndpoint::receive_expected(const Run& run, Time now) {
   size_t taken = 0;
-  if (!info_of(run.opcode()).is_response()) {
+  // The only requests that come in runs are SENDs and WRITEs.
+  if (run.opcode() < Opcode::kReadResponseFirst) {
     taken = responder_->on_run(run, now);
     context().requests += taken;
   } else if (requester_) {
@@ -152,8 +153,9 @@ bool RcEndpoint::send_requests(Outbox& out, uint32_t burst) {
 Time RcEndpoint::next_deadline() const {
   Time deadline = congestion_.next_deadline();
   if (responder_) deadline = std::min(deadline, responder_->next_deadline());
-  const bool has_timers = requester_ && !requester_->is_at_rest();
-  return has_timers ? std::min(deadline, requester_->next_deadline()) : deadline;
+  if (requester_ && !requester_->is_at_rest())
+    deadline = std::min(deadline, requester_->next_deadline());
+  return deadline;
 }
 
 [[gnu::flatten]] void RcEndpoint::send_ack(Outbox& out) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "rocev2/qp/data_headers.hpp"
+#include "rocev2/qp/run_outbox.hpp"
 #include "rocev2/wire/timing.hpp"
 
 namespace softrnic::roce {
@@ -85,12 +86,13 @@ size_t Requester::on_run(const Run& run, Time now) {
 }
 
 [[gnu::flatten, gnu::noinline]] size_t Requester::take_acks(const Run& run, Time now) {
+  std::optional<uint64_t> number;
   return run.take_while<Opcode::kAck>(
-      [this](const Packet& ack) {
-        return ack.syndrome.kind() == Syndrome::Kind::kAck && number_of(ack.psn) &&
-               qp_.state() != IBV_QPS_ERR;
+      [&](const Packet& ack) {
+        number = number_of(ack.psn);
+        return number && ack.syndrome.kind() == Syndrome::Kind::kAck && qp_.state() != IBV_QPS_ERR;
       },
-      [this, now](const Packet& ack) { on_plain_ack(*number_of(ack.psn), now); });
+      [&](const Packet& /*ack*/) { on_plain_ack(*number, now); });
 }
 
 [[gnu::flatten, gnu::noinline]] size_t Requester::take_read_responses(const Run& run, Time now) {
@@ -220,8 +222,7 @@ void Requester::advance_to(uint64_t number, Time now) {
 
 // Requests.
 
-[[gnu::flatten, gnu::noinline]] bool Requester::transmit(Outbox& out, uint32_t burst,
-                                                         uint64_t most_in_flight) {
+bool Requester::transmit(Outbox& out, uint32_t burst, uint64_t most_in_flight) {
   if (out.now() >= next_deadline()) run_timers(out.now());
   if ((resend_oldest_ || resend_newest_) && burst != 0) {
     resend_ends(out);
@@ -290,15 +291,13 @@ void Requester::assign(rdma::SendWqe& wqe, uint32_t packets) {
   ++started_;
 }
 
-// A packet asks in mid-message too, so that the window opens again before it has closed.
 bool Requester::asks_for_ack(const rdma::SendWqe& wqe, bool ends_message) const {
-  return (ends_message && !shares_next_ack(wqe)) || since_ack_request_ + 1 >= window_.size() / 2;
+  return (ends_message && !shares_next_ack(wqe)) || has_gone_long_unasked();
 }
 
 // Nobody waits for an unsignalled message, so the ACK of the one right behind it will do.
 bool Requester::shares_next_ack(const rdma::SendWqe& wqe) const {
-  if ((wqe.flags & IBV_SEND_SIGNALED) != 0 || qp_.setup().signal_all ||
-      cursor_ + 1 >= sends_.tail() || qp_.state() != IBV_QPS_RTS) {
+  if (is_signalled(wqe) || cursor_ + 1 >= sends_.tail() || qp_.state() != IBV_QPS_RTS) {
     return false;
   }
   const rdma::SendWqe& next = sends_[cursor_ + 1];
@@ -312,8 +311,8 @@ uint32_t Requester::send_from(rdma::SendWqe& wqe, uint32_t most, Outbox& out) {
   if (next_ != sent_ || path_.service != Service::kRc) return send_any(wqe, most == 1, out);
   if (cursor_ == started_) {
     if (wqe.length <= path_.mtu && is_plain(wqe)) {
-      if (wqe.opcode == IBV_WR_SEND) return send_alike<kSendOnly>(wqe, most, out);
-      if (wqe.opcode == IBV_WR_RDMA_WRITE) return send_alike<kWriteOnly>(wqe, most, out);
+      if (wqe.opcode == IBV_WR_SEND) return send_whole<kSendOnly>(wqe, most, out);
+      if (wqe.opcode == IBV_WR_RDMA_WRITE) return send_whole<kWriteOnly>(wqe, most, out);
     }
   } else if (!wqe.is_answered() && next_ != wqe.position && next_ + 1 != end_of(wqe)) {
     return wqe.is_write() ? send_alike<kWriteMiddle>(wqe, most, out)
@@ -323,24 +322,47 @@ uint32_t Requester::send_from(rdma::SendWqe& wqe, uint32_t most, Outbox& out) {
 }
 
 template <Opcode kOpcode>
+uint32_t Requester::send_whole(rdma::SendWqe& wqe, uint32_t most, Outbox& out) {
+  if (cursor_ + 1 != sends_.tail() && is_like(sends_[cursor_ + 1], wqe))
+    return send_alike<kOpcode>(wqe, most, out);
+  return send_new<kOpcode>(out, wqe, wqe.length, most == 1 || asks_for_ack(wqe, true), out.now())
+             ? 1
+             : 0;
+}
+
+template <Opcode kOpcode>
 uint32_t Requester::send_alike(const rdma::SendWqe& model, uint32_t most, Outbox& out) {
   constexpr bool kAreWhole = info_of(kOpcode).has(kOnly);
   const uint32_t size = kAreWhole ? model.length : path_.mtu;
-  for (uint32_t count = 0;;) {
+  const auto limit = uint32_t(
+      std::min<uint64_t>(most, kAreWhole ? sends_.tail() - cursor_ : assigned_ - 1 - next_));
+  RunOutbox run(out, path_, packet_size(kOpcode, size), limit);
+  uint32_t count = 0;
+  for (bool goes_on = true; goes_on && run.make_room(); ++count) {
     rdma::SendWqe& wqe = sends_[cursor_];
-    if (kAreWhole) assign(wqe, 1);
-    Headers headers{.opcode = kOpcode, .psn = first_psn_ + next_};
-    headers.ack_request = count + 1 == most || asks_for_ack(wqe, kAreWhole);
-    headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
-    const uint64_t offset = kAreWhole ? 0 : (next_ - wqe.position) * size;
-    if (!send_packet(out, headers, wqe, offset, size)) return count;
-    since_ack_request_ = headers.ack_request ? 0 : since_ack_request_ + 1;
-    if (headers.ack_request) early_.on_sent(next_, out.now());
-    sent_ = ++next_;
-    const bool goes_on = kAreWhole ? ++cursor_ != sends_.tail() && is_like(sends_[cursor_], model)
-                                   : next_ + 1 != assigned_;
-    if (++count == most || !goes_on) return count;
+    goes_on = count + 1 != limit && (!kAreWhole || is_like(sends_[cursor_ + 1], model));
+    const bool asks = goes_on ? (kAreWhole && is_signalled(wqe)) || has_gone_long_unasked()
+                              : count + 1 == most || asks_for_ack(wqe, kAreWhole);
+    if (!send_new<kOpcode>(run, wqe, size, asks, out.now())) break;
   }
+  return count;
+}
+
+// Sends a whole message, or one from the middle of a long one, for the first time.
+template <Opcode kOpcode>
+bool Requester::send_new(auto& out, rdma::SendWqe& wqe, uint32_t size, bool asks, Time now) {
+  constexpr bool kIsWhole = info_of(kOpcode).has(kOnly);
+  if (kIsWhole) assign(wqe, 1);
+  Headers headers{.opcode = kOpcode, .psn = first_psn_ + next_};
+  headers.ack_request = asks;
+  headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
+  const uint64_t offset = kIsWhole ? 0 : (next_ - wqe.position) * size;
+  if (!send_packet(out, headers, wqe, offset, size)) return false;
+  since_ack_request_ = headers.ack_request ? 0 : since_ack_request_ + 1;
+  if (headers.ack_request) early_.on_sent(next_, now);
+  sent_ = ++next_;
+  if (kIsWhole) ++cursor_;
+  return true;
 }
 
 [[gnu::flatten, gnu::noinline]] uint32_t Requester::send_any(rdma::SendWqe& wqe, bool ends_turn,
@@ -412,8 +434,8 @@ uint32_t Requester::send_data(const rdma::SendWqe& wqe, uint64_t number, bool as
   return packets;
 }
 
-bool Requester::send_packet(Outbox& out, Headers& headers, const rdma::SendWqe& wqe,
-                            uint64_t offset, uint32_t size) {
+bool Requester::send_packet(auto& out, Headers& headers, const rdma::SendWqe& wqe, uint64_t offset,
+                            uint32_t size) {
   const auto gather = [&](MutableBytes payload) {
     return qp_.check_send_access(cursor_, qp_.gather(wqe, offset, payload));
   };

@@ -40,9 +40,9 @@ uint32_t SendWindow::open_turn(uint64_t in_flight) {
     if (!is_linked()) waiting.push_back(*this);
     return 0;
   }
-  const uint64_t room =
-      std::max<uint64_t>((kWhole * buffer_.scale - buffer_.used_) / packet_cost_, 1);
-  return uint32_t(std::min(size() - in_flight, room));
+  const uint64_t open = size() - in_flight;
+  const uint64_t room = kWhole * buffer_.scale - buffer_.used_;
+  return uint32_t(open * packet_cost_ <= room ? open : std::max<uint64_t>(room / packet_cost_, 1));
 }
 
 void SendWindow::close_turn(uint64_t packets, Time now) {
@@ -57,7 +57,8 @@ void SendWindow::on_acknowledged(uint64_t packets, Time now) {
   probing_ = false;
   renewed_ = now;
   growth_ += packets;
-  size_ = uint32_t(std::min<uint64_t>(size_ + growth_ / kAcknowledgedPerGrowth, kMostPackets));
+  if (size_ != kMostPackets)
+    size_ = uint32_t(std::min<uint64_t>(size_ + growth_ / kAcknowledgedPerGrowth, kMostPackets));
   growth_ %= kAcknowledgedPerGrowth;
   release(std::min(packets, charged_));
 }

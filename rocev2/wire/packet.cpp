@@ -99,10 +99,9 @@ void parse_follower(Bytes bytes, Packet& packet) {
 MutableBytes write_packet(MutableBytes bytes, const Headers& headers, size_t payload_size) {
   const size_t pad = -payload_size % 4;
   Writer out(bytes);
-  out.u8(uint8_t(headers.opcode));
-  out.u8(uint8_t((headers.solicited ? kSolicitedBit : 0U) | (headers.migrated ? kMigratedBit : 0U) |
-                 pad << kPadShift));
-  out.u16(headers.pkey);
+  const auto flags = uint32_t((headers.solicited ? kSolicitedBit : 0U) |
+                              (headers.migrated ? kMigratedBit : 0U) | pad << kPadShift);
+  out.u32(uint32_t(headers.opcode) << 24 | flags << 16 | headers.pkey);
   out.u32(uint32_t{headers.congestion} << 24 | (headers.destination_qp & 0xffffff));
   out.u32((headers.ack_request ? kAckRequestBit : 0) | headers.psn.value());
   const OpcodeInfo& info = headers.info();

@@ -65,19 +65,42 @@ class CrcFolding {
 
   [[SOFTRNIC_FOLD_256]] static uint32_t by_256(__m128i carry, const uint8_t* next,
                                                const uint8_t* end) {
-    __m256i a = load_two(next) ^ _mm256_zextsi128_si256(carry);
-    __m256i b = load_two(next + 32);
-    __m256i c = load_two(next + 64);
-    __m256i d = load_two(next + 96);
-    for (next += kRound; size_t(end - next) >= kRound; next += kRound) {
-      a = fold<kRound>(a) ^ load_two(next);
-      b = fold<kRound>(b) ^ load_two(next + 32);
-      c = fold<kRound>(c) ^ load_two(next + 64);
-      d = fold<kRound>(d) ^ load_two(next + 96);
+    constexpr bool kHasInstruction = std::is_same_v<Field, Crc32cField>;
+    return kHasInstruction && size_t(end - next) >= kWideRound ? by_stripes<64>(carry, next, end)
+                                                               : by_stripes<32>(carry, next, end);
+  }
+
+  template <size_t kStripe>
+  [[SOFTRNIC_FOLD_256]] static uint32_t by_stripes(__m128i carry, const uint8_t* next,
+                                                   const uint8_t* end) {
+    constexpr size_t kStep = 4 * kStripe;
+    __m256i a = stripe<kStripe>(next, carry);
+    __m256i b = stripe<kStripe>(next + kStripe);
+    __m256i c = stripe<kStripe>(next + 2 * kStripe);
+    __m256i d = stripe<kStripe>(next + 3 * kStripe);
+    for (next += kStep; size_t(end - next) >= kStep; next += kStep) {
+      a = fold<kStep>(a) ^ stripe<kStripe>(next);
+      b = fold<kStep>(b) ^ stripe<kStripe>(next + kStripe);
+      c = fold<kStep>(c) ^ stripe<kStripe>(next + 2 * kStripe);
+      d = fold<kStep>(d) ^ stripe<kStripe>(next + 3 * kStripe);
     }
-    d ^= fold<96>(a) ^ fold<64>(b) ^ fold<32>(c);
+    d ^= fold<3 * kStripe>(a) ^ fold<2 * kStripe>(b) ^ fold<kStripe>(c);
     for (; end - next >= 32; next += 32) d = fold<32>(d) ^ load_two(next);
     return finish(fold<16>(_mm256_castsi256_si128(d)) ^ _mm256_extracti128_si256(d, 1), next, end);
+  }
+
+  /// Returns what stands for the stripe in its last two blocks. Any bytes before those go through
+  /// CRC-32C's own instruction, which runs beside the multiplier. They take only a 32-bit carry.
+  template <size_t kStripe>
+  [[SOFTRNIC_FOLD_256]] static __m256i stripe(const uint8_t* from, __m128i carry = __m128i{}) {
+    constexpr size_t kFront = kStripe - 2 * kBlock;
+    if constexpr (kFront != 0) {
+      uint64_t state = uint32_t(_mm_cvtsi128_si32(carry));
+      for (size_t at = 0; at < kFront; at += sizeof state)
+        state = _mm_crc32_u64(state, boost::endian::load_little_u64(from + at));
+      carry = carry_of(uint32_t(state));
+    }
+    return load_two(from + kFront) ^ _mm256_zextsi128_si256(carry);
   }
 
   [[SOFTRNIC_FOLD_512]] static uint32_t by_512(__m128i carry, const uint8_t* next,

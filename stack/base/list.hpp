@@ -12,7 +12,11 @@ using Hook =
                                      boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
 template <typename Member, typename Tag>
-using List = boost::intrusive::list<Member, boost::intrusive::base_hook<Hook<Tag>>,
-                                    boost::intrusive::constant_time_size<false>>;
+class List : public boost::intrusive::list<Member, boost::intrusive::base_hook<Hook<Tag>>,
+                                           boost::intrusive::constant_time_size<false>> {
+ public:
+  /// Boost's own makes a second comparison.
+  bool empty() const { return this->begin() == this->end(); }
+};
 
 }  // namespace softrnic

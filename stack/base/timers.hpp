@@ -29,12 +29,16 @@ class Timer : public boost::intrusive::set_base_hook<
 template <typename Owner>
 class TimerQueue {
  public:
+  TimerQueue() { timers_.insert(last_); }
+  TimerQueue(const TimerQueue&) = delete;
+  TimerQueue& operator=(const TimerQueue&) = delete;
+
   void wake_by(Owner& owner, Time deadline) {
     Timer& timer = owner;
     if (deadline < timer.due_) reinsert(timer, deadline);
   }
 
-  Time next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->due_; }
+  Time next_deadline() const { return timers_.begin()->due_; }
 
   /// Moves the earliest timer to where its owner has its deadline by now.
   void refresh_earliest() {
@@ -42,7 +46,7 @@ class TimerQueue {
       wake_by(*earliest, earliest->next_deadline());
   }
 
-  /// Removes and returns one owner whose time has come, or null.
+  /// Removes and returns one owner whose time has come, or null. `now` is not kNever.
   Owner* pop_due(Time now) {
     if (next_deadline() > now) return nullptr;
     Timer& timer = *timers_.begin();
@@ -58,6 +62,8 @@ class TimerQueue {
   }
 
   boost::intrusive::multiset<Timer, boost::intrusive::constant_time_size<false>> timers_;
+  /// This is never due, and keeps the queue from being empty.
+  Timer last_;
 };
 
 }  // namespace softrnic

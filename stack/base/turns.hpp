@@ -42,7 +42,7 @@ class Turns {
       static_cast<Hook<Tag>&>(member).unlink();
       unfinished.push_back(member);
     }
-    ready_.splice(ready_.end(), unfinished);
+    if (!unfinished.empty()) ready_.splice(ready_.end(), unfinished);
   }
 
  private:

@@ -17,10 +17,10 @@ namespace {
 using Numbers = std::array<int, kMostPassedDescriptors>;
 
 struct Address {
-  explicit Address(const std::string& text) {
-    char* const start = text.starts_with('/') ? address.sun_path : address.sun_path + 1;
+  explicit Address(const UnixName& name) {
+    char* const start = name.is_abstract ? address.sun_path + 1 : address.sun_path;
     size = socklen_t(offsetof(sockaddr_un, sun_path) + 1 +
-                     text.copy(start, sizeof address.sun_path - 1));
+                     name.text.copy(start, sizeof address.sun_path - 1));
   }
   const sockaddr* data() const { return reinterpret_cast<const sockaddr*>(&address); }
 
@@ -39,16 +39,16 @@ struct RightsMessage {
   msghdr header{nullptr, 0, &data, 1, control.data(), control.size(), 0};
 };
 
-Descriptor open_socket() {
-  return Descriptor(checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-                            "open a control socket"));
+Descriptor open_socket(int type) {
+  return Descriptor(
+      checked(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "open a control socket"));
 }
 
 }  // namespace
 
-std::optional<Descriptor> try_listen(const std::string& name) {
+std::optional<Descriptor> try_listen(const UnixName& name) {
   const Address address(name);
-  Descriptor socket = open_socket();
+  Descriptor socket = open_socket(name.type);
   const int result = bind(socket.get(), address.data(), address.size);
   if (result != 0 && errno == EADDRINUSE) return std::nullopt;
   checked(result, "bind a control socket");
@@ -56,9 +56,9 @@ std::optional<Descriptor> try_listen(const std::string& name) {
   return socket;
 }
 
-std::optional<Descriptor> try_connect_to_anyone(const std::string& name) {
+std::optional<Descriptor> try_connect_to_anyone(const UnixName& name) {
   const Address address(name);
-  Descriptor socket = open_socket();
+  Descriptor socket = open_socket(name.type);
   if (connect(socket.get(), address.data(), address.size) != 0) return std::nullopt;
   return socket;
 }

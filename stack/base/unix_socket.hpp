@@ -1,5 +1,4 @@
-// Unix stream sockets between softrnic's processes. A name that starts with a slash is a file, and
-// any other name is abstract.
+// Unix sockets between processes, and the descriptors that pass over them.
 #pragma once
 
 #include <sys/socket.h>
@@ -17,10 +16,22 @@ namespace softrnic {
 inline constexpr Duration kAnswerTimeout = 10s;
 inline constexpr size_t kMostPassedDescriptors = 10;
 
+struct UnixName {
+  /// softrnic's own sockets are streams. A name that starts with a slash is a file.
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  UnixName(const std::string& name) : UnixName(name, !name.starts_with('/'), SOCK_STREAM) {}
+  UnixName(std::string name, bool abstract, int socket_type)
+      : text(std::move(name)), is_abstract(abstract), type(socket_type) {}
+
+  std::string text;
+  bool is_abstract;
+  int type;
+};
+
 /// Returns nothing if another socket has the name already.
-std::optional<Descriptor> try_listen(const std::string& name);
+std::optional<Descriptor> try_listen(const UnixName& name);
 /// Returns a socket that does not block, or nothing, with `errno` set, if no one listens.
-std::optional<Descriptor> try_connect_to_anyone(const std::string& name);
+std::optional<Descriptor> try_connect_to_anyone(const UnixName& name);
 void block_with_timeout(const Descriptor& socket, Duration limit = kAnswerTimeout);
 
 /// The IDs are -1 if the kernel does not tell them.

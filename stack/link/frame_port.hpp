@@ -22,6 +22,16 @@ class FrameSender {
   /// segment behind headers of these sizes.
   virtual void offload_checksum(size_t /*ethernet_size*/, size_t /*ip_size*/) {}
   virtual void commit() = 0;
+  /// Reserves as many of the `frames` as it can, all of that size, and returns their number.
+  virtual size_t reserve_run(size_t size, std::span<uint8_t*> frames) {
+    const MutableBytes room = reserve(size);
+    frames.front() = room.data();
+    return room.empty() ? 0 : 1;
+  }
+  /// Commits the first few of those.
+  virtual void commit_run(size_t used) {
+    if (used != 0) commit();
+  }
   /// Returns false if committed frames are still waiting for room.
   virtual bool flush() = 0;
 };

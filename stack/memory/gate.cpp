@@ -38,7 +38,7 @@ Gate::~Gate() {
   if (!outermost_) return;
   if (copies_.stopped && !copies_.stay_stopped) copies_.stopped = false;
   gate_mutex.unlock();
-  inside_ = false;
+  own_.is_inside = false;
 }
 
 // After the fence, a copy either shows as running or has seen that it is stopped.

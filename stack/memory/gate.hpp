@@ -24,7 +24,7 @@ class Gate {
   class Pass {
    public:
     Pass() {
-      inside_ = true;
+      own_.is_inside = true;
       lane_->running.store(true, std::memory_order_relaxed);
       // `stop_copies` makes this a full fence, when that matters.
       std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -33,15 +33,15 @@ class Gate {
     Pass& operator=(const Pass&) = delete;
     ~Pass() {
       lane_->running.store(false, std::memory_order_release);
-      inside_ = was_inside_;
+      own_.is_inside = was_inside_;
     }
 
     /// If this is false, the copy must give up its pass and take the gate.
     explicit operator bool() const { return !copies_.stopped.load(std::memory_order_acquire); }
 
    private:
-    const bool was_inside_ = inside_;
-    Lane* const lane_ = &lanes_[own_lane_];
+    const bool was_inside_ = own_.is_inside;
+    Lane* const lane_ = own_.lane;
   };
 
   Gate();
@@ -50,7 +50,7 @@ class Gate {
   ~Gate();
 
   /// The calling thread has taken the lock of this shard.
-  static void use_lane(size_t shard) { own_lane_ = shard; }
+  static void use_lane(size_t shard) { own_.lane = &lanes_[shard]; }
   /// From now on, other shards may be copying while one puts a key out of use.
   static void expect_several_lanes() { copies_.has_several_lanes = true; }
   /// Returns when the copies have ended that were running on other shards.
@@ -65,7 +65,7 @@ class Gate {
 
   /// If this is false, a hook must only pass its call on. It has interrupted our own work, or is in
   /// a fork handler that runs before ours, in a child that lacks the gate's holder.
-  static bool is_available() { return !inside_ && (forking_ == 0 || forking_ == getpid()); }
+  static bool is_available() { return !own_.is_inside && (forking_ == 0 || forking_ == getpid()); }
 
   // A fork does not wait for the gate, since the fork handlers that follow take other locks.
   static void before_fork() { forking_ = getpid(); }
@@ -82,10 +82,14 @@ class Gate {
 
   static inline constinit Copies copies_{};
   static inline constinit std::array<Lane, kMostShards> lanes_{};
-  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local size_t own_lane_ = 0;
-  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local bool inside_ = false;
+  struct OfThread {
+    Lane* lane;
+    bool is_inside;
+  };
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local OfThread own_{
+      lanes_.data(), false};
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local pid_t forking_ = 0;
-  const bool outermost_ = !std::exchange(inside_, true);
+  const bool outermost_ = !std::exchange(own_.is_inside, true);
 };
 
 }  // namespace softrnic::memory

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "stack/base/relaxed.hpp"
+#include "stack/base/uninterrupted.hpp"
 #include "stack/memory/fault_net.hpp"
 #include "stack/memory/gate.hpp"
 #include "stack/memory/pages.hpp"
@@ -16,6 +17,11 @@ namespace softrnic::memory {
 class Pin {
  public:
   enum class Use : uint8_t { kRead, kWrite };
+  /// A plain copy reads the pages into the one, or writes the other into them.
+  struct OtherEnd {
+    uint8_t* to = nullptr;
+    const uint8_t* from = nullptr;
+  };
 
   /// The range must not be empty.
   Pin(Range range, bool writable);
@@ -31,13 +37,14 @@ class Pin {
   /// holds a shard's lock. If `touch` only copies, the `other_end` of that allows a short cut.
   template <typename Touch>
   bool visit(Range registered, Use use, const Relaxed<bool>& is_granted, const Touch& touch,
-             uint8_t* other_end = nullptr) const {
+             OtherEnd other_end = {}) const {
     if (const Gate::Pass pass; pass && is_as_registered()) [[likely]] {
       if (!is_granted) return false;
-      if (other_end == nullptr || !WordCopy::suits(registered))
+      const auto [to, from] = other_end;
+      if ((to == nullptr && from == nullptr) || !WordCopy::suits(registered))
         return FaultNet::run(registered, touch);
-      return use == Use::kRead ? WordCopy::run(other_end, registered.data(), registered.size())
-                               : WordCopy::run(registered.data(), other_end, registered.size());
+      return use == Use::kRead ? WordCopy::run(to, registered.data(), registered.size())
+                               : WordCopy::run(registered.data(), from, registered.size());
     }
     return visit_pieces(registered, use, is_granted, touch);
   }
@@ -79,6 +86,7 @@ class Pin {
 
   template <typename Touch>
   static bool visit_by_force(Range range, size_t offset, Use use, const Touch& touch) {
+    const Uninterrupted uninterrupted;
     alignas(uint64_t) std::array<uint8_t, 4096> buffer;
     for (uintptr_t at = range.begin; at < range.end;) {
       const std::span part(buffer.data(), std::min(buffer.size(), range.end - at));

@@ -21,7 +21,7 @@ void queue_to_this_thread(const siginfo_t& info);
 /// arrive, that takes no system call.
 class DeferSignals {
  public:
-  DeferSignals() { set_depth(depth() + 1); }
+  DeferSignals() { store_depth(depth() + 1); }
   DeferSignals(const DeferSignals&) = delete;
   DeferSignals& operator=(const DeferSignals&) = delete;
   ~DeferSignals() { set_depth(depth() - 1); }
@@ -43,10 +43,13 @@ class DeferSignals {
   };
 
   static unsigned depth() { return state_.depth.load(std::memory_order_relaxed); }
-  static void set_depth(unsigned depth) {
+  static void store_depth(unsigned depth) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     state_.depth.store(depth, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+  static void set_depth(unsigned depth) {
+    store_depth(depth);
     if (depth == 0 && state_.pending.load(std::memory_order_relaxed) != 0) [[unlikely]]
       send_pending();
   }

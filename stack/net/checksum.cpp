@@ -33,13 +33,22 @@ template <bool kCopies = false>
 }
 
 #ifdef __x86_64__
+/// A store that straddles two cache lines costs twice as much, so the copy is aligned first.
 template <bool kCopies>
-[[gnu::target("avx2")]] uint64_t sum_with_avx2(Bytes bytes, uint8_t* copy) {
-  return sum_in_host_order<kCopies>(bytes, copy);
+[[gnu::always_inline]] inline uint64_t sum_in_vectors(Bytes bytes, uint8_t* copy) {
+  if (!kCopies) return sum_in_host_order(bytes);
+  const size_t front = -reinterpret_cast<uintptr_t>(copy) % 64 / 2 * 2;
+  return sum_in_host_order<kCopies>(bytes.first(front), copy) +
+         sum_in_host_order<kCopies>(bytes.subspan(front), copy + front);
+}
+
+template <bool kCopies>
+[[gnu::target("avx2"), gnu::noinline]] uint64_t sum_with_avx2(Bytes bytes, uint8_t* copy) {
+  return sum_in_vectors<kCopies>(bytes, copy);
 }
 template <bool kCopies>
-[[gnu::target("avx512f")]] uint64_t sum_with_avx512(Bytes bytes, uint8_t* copy) {
-  return sum_in_host_order<kCopies>(bytes, copy);
+[[gnu::target("avx512f"), gnu::noinline]] uint64_t sum_with_avx512(Bytes bytes, uint8_t* copy) {
+  return sum_in_vectors<kCopies>(bytes, copy);
 }
 #endif
 

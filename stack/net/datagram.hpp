@@ -81,9 +81,12 @@ struct Room {
     return outgoing ? Room{outgoing->payload.data(), outgoing->ip_id} : Room();
   }
 
-  uint8_t* payload = nullptr;
-  uint16_t ip_id = 0;
+  uint8_t* payload;
+  uint16_t ip_id;
 };
+
+/// One reservation is for at most this many datagrams or frames.
+inline constexpr size_t kLongestRun = 32;
 
 /// A packet's destination QP number lies here in the UDP payload.
 inline constexpr size_t kQpnOffset = 5;
@@ -169,6 +172,16 @@ class DatagramSender {
   /// The same for a flow that has an ID, by which the link may know it again.
   virtual Room reserve_for(FlowId /*id*/, const Flow& flow, size_t size, Time now) {
     return Room::of(reserve(flow, size, now));
+  }
+  /// The same for as many of the `rooms` as the link can fill, whose number is returned. Unless
+  /// that is 0, the next call is `commit_run`, with the number of those that were used.
+  virtual size_t reserve_run(FlowId id, const Flow& flow, size_t size, Time now,
+                             std::span<Room> rooms) {
+    rooms.front() = reserve_for(id, flow, size, now);
+    return rooms.front().payload != nullptr ? 1 : 0;
+  }
+  virtual void commit_run(size_t used) {
+    if (used != 0) commit();
   }
 };
 

@@ -67,6 +67,8 @@ class Stream {
   virtual void commit() = 0;
   /// Sends what has been committed. This must come before any other stream's `reserve`.
   virtual void flush(Time now) = 0;
+  /// More is about to be committed. The link may send all but the latest segment meanwhile.
+  virtual void send_ahead(Time /*now*/) {}
   /// Counts the committed bytes that the link would lose if the process were to exit now.
   virtual size_t backlog() const = 0;
 

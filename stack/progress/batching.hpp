@@ -15,16 +15,16 @@ class Batching {
  public:
   static constexpr size_t kPostsInAStream = 4;
   static constexpr Duration kRapidPostGap = 300ns;
+  /// On a polled link the gap includes the sending of a lone packet.
+  static constexpr Duration kRapidPolledGap = 500ns;
   /// A system call is worth a long batch. A polled link is better off feeding its peer early.
   static constexpr size_t kLongestBatch = 48;
   static constexpr size_t kLongestPolledBatch = 32;
 
-  /// What `--sanitize` adds to each post must not make a stream look like an exchange.
-  static constexpr Duration kRapidSanitizedGap = 2us;
-
-  explicit Batching(bool link_is_polled = false, bool is_sanitized = false)
+  /// An `overhead` in each post must not make a stream look like an exchange.
+  explicit Batching(bool link_is_polled = false, Duration overhead = {})
       : longest_(link_is_polled ? kLongestPolledBatch : kLongestBatch),
-        rapid_gap_(is_sanitized ? kRapidSanitizedGap : kRapidPostGap) {}
+        rapid_gap_((link_is_polled ? kRapidPolledGap : kRapidPostGap) + overhead) {}
 
   struct Post {
     /// The send queue held this many work requests before.

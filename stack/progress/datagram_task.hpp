@@ -8,13 +8,15 @@
 
 namespace softrnic::link {
 
-/// The task knows its engine's type, which spares the virtual calls.
-template <std::derived_from<net::DatagramEngine> Engine>
+/// A task that knows the final types of its engine and its link makes no virtual calls to them.
+template <std::derived_from<net::DatagramEngine> Engine, std::derived_from<Link> ItsLink = Link>
 class DatagramTask final : public progress::Task {
  public:
-  DatagramTask(Engine& engine, Link& link) : engine_(engine), link_(link) {}
+  DatagramTask(Engine& engine, ItsLink& link) : engine_(engine), link_(link) {}
 
-  size_t receive(Time now) override { return engine_.is_full() ? 0 : link_.receive(engine_, now); }
+  [[gnu::flatten]] size_t receive(Time now) override {
+    return engine_.is_full() ? 0 : link_.receive(engine_, now);
+  }
 
   [[gnu::flatten]] size_t transmit(Time now) override {
     const size_t packets = engine_.transmit(link_, now);
@@ -23,8 +25,9 @@ class DatagramTask final : public progress::Task {
   }
 
   [[gnu::flatten]] Time next_deadline() const override {
-    const Time deadline = link_.next_deadline();
-    return deadline == kAtOnce ? deadline : std::min(deadline, engine_.next_deadline());
+    Time deadline = link_.next_deadline();
+    if (deadline != kAtOnce) deadline = std::min(deadline, engine_.next_deadline());
+    return deadline;
   }
 
   uint64_t requests_received() const override { return engine_.requests_received(); }
@@ -36,7 +39,7 @@ class DatagramTask final : public progress::Task {
 
  private:
   Engine& engine_;
-  Link& link_;
+  ItsLink& link_;
 };
 
 }  // namespace softrnic::link

@@ -39,7 +39,8 @@ Time offer_core(Time now) {
 
 }  // namespace
 
-void Worker::start(Task& task, std::optional<unsigned> poll_core, bool is_sanitized) {
+void Worker::start(Task& task, const Setup& setup) {
+  const std::optional<unsigned>& poll_core = setup.poll_core;
   wake_up_ = Descriptor(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"));
   pinned_ = poll_core.has_value();
   stopping_ = false;
@@ -48,7 +49,8 @@ void Worker::start(Task& task, std::optional<unsigned> poll_core, bool is_saniti
   thread_ = start_thread("softrnic", [this] { run(); });
   task_ = &task;
   deadline_ = kAtOnce;
-  batching_ = Batching(link_is_polled_, is_sanitized);
+  makes_system_calls_ = setup.makes_system_calls;
+  batching_ = Batching(link_is_polled_, setup.post_overhead);
   if (!poll_core) {
     thread_id_.wait(0);
     return set_progress_thread(shard_, thread_id_);
@@ -81,15 +83,18 @@ Worker::Round Worker::run_round(Time now, bool is_the_threads) {
   while (Alarm* const due = alarms_.pop_due(now)) due->on_alarm(now);
   Round round;
   if (batching_.on_poll()) round.sent = transmit(now);
+  exchange(round, now);
   // A polled link is due at once if the task has answered itself.
-  for (int pass = 0; pass == 0 || (pass == 1 && link_is_polled_ && deadline_ == kAtOnce); ++pass) {
-    const size_t received = task_->receive(now);
-    if (received != 0 || deadline_ <= now) round.sent += transmit(now);
-    round.received += received;
-  }
+  if (link_is_polled_ && deadline_ == kAtOnce) exchange(round, now);
   if (reply_wait_.is_watching())
     reply_wait_.on_round(task_->requests_received(), is_the_threads, now);
   return round;
+}
+
+void Worker::exchange(Round& round, Time now) {
+  const size_t received = task_->receive(now);
+  round.received += received;
+  if (received != 0 || deadline_ <= now) round.sent += transmit(now);
 }
 
 size_t Worker::transmit(Time now) {
@@ -126,7 +131,7 @@ Time Worker::sleep_limit(Time now) const {
 
 [[gnu::flatten, gnu::noinline]] bool Worker::poll() {
   if (task_ == nullptr) return false;
-  const Uninterrupted uninterrupted;
+  const Uninterrupted uninterrupted(makes_system_calls_);
   Time now = Clock::now();
   takeover_.begin_poll(now);
   is_contended_ = false;
@@ -182,10 +187,10 @@ void Worker::loop_back() {
 }
 
 [[gnu::noinline]] void Worker::transmit_now(Time now) {
-  const Uninterrupted uninterrupted;
+  const Uninterrupted uninterrupted(makes_system_calls_);
   takeover_.begin_call();
-  if (transmit(now) != 0) {
-    now = Clock::now();
+  if (const size_t sent = transmit(now); sent != 0) {
+    if (sent > 1 || makes_system_calls_) now = Clock::now();
     idling_.on_traffic(now);
     courtesy.on_work(now);
   }

@@ -50,8 +50,15 @@ class Worker {
   /// From now on the lock is that mutex. The caller holds it as well as the present one.
   void use_mutex(FairMutex& mutex) { mutex_ = &mutex; }
 
-  /// With a `poll_core`, the progress thread is pinned there and never sleeps.
-  void start(Task& task, std::optional<unsigned> poll_core, bool is_sanitized = false);
+  struct Setup {
+    /// The progress thread is pinned to this core, and never sleeps.
+    std::optional<unsigned> poll_core;
+    /// Each post takes this much longer than usual.
+    Duration post_overhead{};
+    /// If this is false, the task makes its few system calls `Uninterrupted` itself.
+    bool makes_system_calls = true;
+  };
+  void start(Task& task, const Setup& setup);
   /// The progress thread takes no further turn.
   void retire() { stopping_ = true; }
   /// Ends the progress thread. The caller does not hold the lock.
@@ -120,6 +127,7 @@ class Worker {
   };
 
   Round run_round(Time now, bool is_the_threads);
+  void exchange(Round& round, Time now);
   size_t transmit(Time now);
   void transmit_now(Time now);
   void wake_thread_if_late(Time now);
@@ -140,6 +148,7 @@ class Worker {
   TimerQueue<Alarm> alarms_;
   bool pinned_ = false;
   bool link_is_polled_ = false;
+  bool makes_system_calls_ = true;
   bool is_watched_ = false;
   /// The lock has been taken this often since the progress thread's last turn.
   uint32_t entries_ = 0;

@@ -10,8 +10,10 @@
 #include <cerrno>
 #include <cstring>
 
+#include "stack/base/copy.hpp"
 #include "stack/base/linux.hpp"
 #include "stack/base/rarely.hpp"
+#include "stack/base/uninterrupted.hpp"
 #include "stack/memory/pin.hpp"
 #include "stack/rdma/late_bytes.hpp"
 
@@ -42,8 +44,8 @@ void store(MutableBytes to, Bytes from, Order order) {
   // An aligned word is stored in one piece.
   if (order == Order::kEveryByte || from.size() == sizeof(uint64_t))
     return copy_in_order(to.data(), Reader(from));
-  if (order == Order::kRelaxed) return Writer(to).bytes(from);
-  Writer(to).bytes(from.first(from.size() - 1));
+  if (order == Order::kRelaxed) return copy_in_steps(to.data(), from);
+  copy_in_steps(to.data(), from.first(from.size() - 1));
   std::atomic_ref(to.back()).store(from.back(), std::memory_order_release);
 }
 
@@ -62,6 +64,7 @@ void prefetch_behind(Bytes part) {
 // The kernel fills the parts in turn, so the last byte lands last.
 [[gnu::noinline]] AccessFault copy_if_mapped(const Relaxed<bool>& is_granted, MutableBytes to,
                                              Bytes from) {
+  const Uninterrupted uninterrupted;
   const memory::Gate::Pass pass;
   if (!is_granted) return AccessFault::kUnknownKey;
   const std::array<iovec, 2> parts{{{to.data(), to.size() - 1}, {&to.back(), 1}}};
@@ -79,15 +82,16 @@ void prefetch_behind(Bytes part) {
 /// Calls `touch(part, offset)` on the memory behind `bytes`, which are some of the access's.
 template <typename Touch>
 AccessFault touch_memory(const Access& access, MutableBytes bytes, Use use, const Touch& touch,
-                         const uint8_t* other_end = nullptr) {
+                         const memory::Pin::OtherEnd other_end = {}) {
   const auto range = memory::Range::of(bytes);
   if (access.pin != nullptr) {
-    if (access.pin->visit(range, use, *access.is_granted, touch, const_cast<uint8_t*>(other_end)))
+    if (access.pin->visit(range, use, *access.is_granted, touch, other_end))
       return AccessFault::kNone;
     return *access.is_granted ? AccessFault::kPagesGone : AccessFault::kUnknownKey;
   }
   return rarely([=, on_demand = access.backing == Backing::kOnDemand,
                  is_granted = access.is_granted] {
+    const Uninterrupted uninterrupted(on_demand);
     return memory::WriteWatcher::around(range, use == Use::kWrite, [&] {
       const memory::Gate::Pass pass;
       if (on_demand && !*is_granted) return AccessFault::kUnknownKey;
@@ -136,10 +140,8 @@ AccessFault Access::read(uint64_t offset, MutableBytes to) const {
   prefetch_behind(from);
   return touch_memory(
       *this, from, Use::kRead,
-      [target = to.data()](Bytes part, size_t at) {
-        std::memcpy(target + at, part.data(), part.size());
-      },
-      to.data());
+      [target = to.data()](Bytes part, size_t at) { copy_in_steps(target + at, part); },
+      {.to = to.data()});
 }
 
 AccessFault Access::write(uint64_t offset, Bytes from) const {
@@ -157,12 +159,11 @@ AccessFault Access::write_now(uint64_t offset, Bytes from) const {
     if (order != Order::kEveryByte) return write_if_mapped(*is_granted, to, from);
   }
   prefetch_behind(to);
-  return touch_memory(
-      *this, to, Use::kWrite,
-      [source = from.data(), how = order](MutableBytes part, size_t at) {
-        store(part, {source + at, part.size()}, how);
-      },
-      from.data());
+  return touch_memory(*this, to, Use::kWrite,
+                      [source = from.data(), how = order](MutableBytes part, size_t at) {
+                        store(part, {source + at, part.size()}, how);
+                      },
+                      {.from = from.data()});
 }
 
 bool Access::is_aligned(uint64_t iova) const {

@@ -15,7 +15,7 @@ struct OwnTcpStack {
   Counters counters;
   link::EthernetTcpLink link;
   ddp::Engine engine{link, {}, counters};
-  link::StreamTask task{engine, link};
+  link::StreamTask<ddp::Engine> task{engine, link};
 };
 
 struct OwnTcpHost : OwnTcpStack, Node {

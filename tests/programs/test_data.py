@@ -47,7 +47,7 @@ def test_gso_packets_have_the_ids_that_their_icrcs_cover(two_hosts, veth, af_pac
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("link", ["loopback", "memif"])
+@pytest.mark.parametrize("link", ["loopback", "memif", "af_packet"])
 def test_the_c_interface(request, link, prefix):
     end, _ = request.getfixturevalue(link)
     with started(end.command(str(prefix / "bin/verbs_tests"))) as tests:

@@ -1,11 +1,12 @@
 """What is particular to DPDK ports: peers that come and go, and ports that cannot start."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from harness.hosts import IS_ROOT, wait_for
-from harness.programs import port_owner, run_pair, softrnic_end, started
+from harness.programs import BUILD, port_owner, run_pair, softrnic_end, started
 
 
 @pytest.mark.parametrize("role", ["server", "client"])
@@ -24,9 +25,9 @@ def test_a_process_survives_200_exits_of_its_memif_peer(memif, role, prefix):
         survivor.finish()
 
 
-def test_poll_core_pins_our_thread_and_eal_leaves_the_programs_alone(memif, prefix):
+def test_poll_core_pins_our_thread_and_eal_leaves_the_programs_alone(af_packet, prefix):
     cores = os.sched_getaffinity(0)
-    end = memif[0].with_options("--poll-core", str(max(cores)))
+    end = af_packet[0].with_options("--poll-core", str(max(cores)))
     with started(end.command(str(prefix / "bin/stream"))) as process:
         def threads():
             return {(task / "comm").read_text().strip(): int(task.name)
@@ -38,11 +39,12 @@ def test_poll_core_pins_our_thread_and_eal_leaves_the_programs_alone(memif, pref
         assert os.sched_getaffinity(process.popen.pid) == cores
 
 
-def test_no_descriptor_passes_to_a_child_once_a_peer_has_come(memif, prefix):
-    stream = str(prefix / "bin/stream")
-    with started(memif[0].with_options("--log", "debug").command(stream)) as server:
+@pytest.mark.parametrize("link", ["memif", "af_packet"])
+def test_no_descriptor_passes_to_a_child_once_a_peer_has_come(request, link, prefix):
+    ends, stream = request.getfixturevalue(link), str(prefix / "bin/stream")
+    with started(ends[0].with_options("--log", "debug").command(stream)) as server:
         wait_for(lambda: "ready" in server.output(), "the server")
-        with started(memif[1].command(stream, "::ffff:192.0.2.1")):
+        with started(ends[1].command(stream, f"::ffff:{ends[0].dpdk_address}")):
             wait_for(lambda: "unknown_qp" in server.output(), "traffic")
             flags = {int(info.name): int(info.read_text().split()[3], 8)
                      for info in Path(f"/proc/{server.popen.pid}/fdinfo").iterdir()}
@@ -68,6 +70,34 @@ def test_a_memif_client_may_start_first(memif, verify):
     assert "verified" in run_pair(client, server, [verify, "-n", "3"])
 
 
+@pytest.mark.unsanitized("DPDK's driver is no concern of ours")
+@pytest.mark.parametrize("transport", ["roce", "iwarp"])
+@pytest.mark.parametrize("buffer_size", [8000, 2048])
+def test_memif_works_with_dpdks_driver_in_either_role(
+        host, softrnic, scratch, verify, transport, buffer_size):
+    """Its buffers hold for the server's side. The short ones make each end chain them."""
+    shared = "socket-abstract=no,id=3,secret=sesame"
+    end = softrnic_end(host, softrnic).with_options("--transport", transport)
+    ends = [end.on_dpdk(f"net_memif0,role={role},socket={scratch}/{role},{shared}", f"192.0.2.{n}")
+            for n, role in enumerate(("server", "client"), 1)]
+    bridge = host.command(
+        *softrnic[:-1], shutil.copy(BUILD / "tests/memif_bridge", scratch),
+        "--no-huge", "--no-shconf", "--no-pci", "--no-telemetry",
+        f"--vdev=net_memif0,role=server,socket={scratch}/client,{shared}",
+        f"--vdev=net_memif1,role=client,socket={scratch}/server,{shared},bsize={buffer_size}")
+    with started(bridge):
+        assert "verified 112 operations" in run_pair(*ends, [verify, "-R", "192.0.2.1", "-n", "3"])
+
+
+def test_a_memif_client_says_once_why_it_is_refused(host, softrnic, memif, prefix, scratch):
+    stream = str(prefix / "bin/stream")
+    end = softrnic_end(host, softrnic).on_dpdk(
+        f"net_memif0,socket={scratch}/memif.sock,id=5", "192.0.2.2")
+    with started(memif[0].command(stream)), started(end.command(stream)) as client:
+        wait_for(lambda: "asks for id=5" in client.output(), "the refusal")
+        assert client.finish().count("asks for id=5") == 1
+
+
 def test_a_memif_socket_is_private_and_has_one_server(memif, prefix, scratch):
     argv = memif[0].command(str(prefix / "bin/stream"))
     with started(argv) as first:
@@ -84,6 +114,8 @@ def test_a_memif_socket_is_private_and_has_one_server(memif, prefix, scratch):
     ("net_memif0,role=server,socket=/nowhere/m.sock", "directory /nowhere"),
     ("net_memif0,role=boss,socket=/tmp/m.sock", "role=server at one end"),
     ("net_memif0,socket=/tmp/m.sock,bsize=2048", "bsize is '2048'"),
+    ("net_memif0,socket=/tmp/m.sock,size=8", "no argument 'size'"),
+    ("net_memif0,socket=/tmp/m.sock,mac=1", "mac is '1'"),
     ("net_af_packet0,iface=nope0", "no interface 'nope0'"),
     ("net_nonesuch0", "DPDK did not start: .*net_nonesuch0"),
     ("ff:1f.7", "no PCI device 0000:ff:1f.7"),

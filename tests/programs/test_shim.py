@@ -64,12 +64,14 @@ def test_an_open_device_and_a_capture_bring_no_library(loopback, scratch):
 
 
 @BRINGS_NOTHING
-def test_dpdk_brings_only_the_driver_of_its_port(memif):
-    mapped = python(memif[0], "verbs = ctypes.CDLL('libibverbs.so.1')",
+@pytest.mark.parametrize("link, drivers", [("af_packet", ["af_packet"]), ("memif", [])])
+def test_dpdk_brings_only_the_driver_of_its_port(request, link, drivers):
+    end, _ = request.getfixturevalue(link)
+    mapped = python(end, "verbs = ctypes.CDLL('libibverbs.so.1')",
                     "verbs.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)",
                     "verbs.ibv_open_device(ctypes.c_void_p(verbs.ibv_get_device_list(None)[0]))",
                     MAPPED)
-    assert re.findall(r"librte_net_([a-z_0-9]+)", mapped) == ["memif"]
+    assert re.findall(r"librte_net_([a-z_0-9]+)", mapped) == drivers
     assert re.findall(r"lib(?:stdc\+\+|fmt|pcap|isal)\.", mapped) == []
 
 

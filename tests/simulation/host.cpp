@@ -53,7 +53,7 @@ struct IwarpShard {
 
   link::EthernetTcpLink link;
   ddp::Engine engine;
-  link::StreamTask task{engine, link};
+  link::StreamTask<ddp::Engine> task{engine, link};
 };
 
 /// Which shard reads the port first is drawn for each round.

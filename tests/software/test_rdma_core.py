@@ -26,9 +26,9 @@ def test_a_driver_finds_the_private_symbols_of_its_release(newest_rdma_core, loo
     assert output_of(end, sys.executable, "-c", load) == "loaded\n"
 
 
-def test_it_runs_on_the_dpdk_link_beside_the_systems_drivers(newest_rdma_core, memif):
+def test_it_runs_on_the_dpdk_link_beside_the_systems_drivers(newest_rdma_core, af_packet):
     pingpong = str(newest_rdma_core / "bin/ibv_rc_pingpong")
-    assert "1000 iters" in run_pair(*memif, [pingpong, "-g", "1"])
+    assert "1000 iters" in run_pair(*af_packet, [pingpong, "-g", "1"])
 
 
 def test_programs_of_rdma_core_65(newest_rdma_core, veth):

@@ -20,7 +20,7 @@ struct IwarpStack {
 
   Counters counters;
   ddp::Engine engine;
-  link::StreamTask task;
+  link::StreamTask<ddp::Engine> task;
 };
 
 struct IwarpHost : IwarpStack, Node {

@@ -32,6 +32,19 @@ TEST_F(Sending, StartsASegmentWithEachRecordAndPacksWholeOnes) {
   EXPECT_EQ(wait(), "200ms . 801:1201 ack 1") << "a retransmission keeps the alignment";
 }
 
+TEST_F(Sending, SendsAheadAllButTheLatestSegmentAndPushesOnlyThat) {
+  establish();
+  for (int record = 0; record < 3; ++record) {
+    ASSERT_TRUE(user.write(1000));
+    user.stream->send_ahead(now);
+  }
+  EXPECT_EQ(last.sequence - origin, 1001);
+  EXPECT_FALSE(last.has(kPsh));
+  user.stream->flush(now);
+  EXPECT_EQ(sent(), full({0, 1, 2}));
+  EXPECT_TRUE(last.has(kPsh));
+}
+
 TEST_F(Sending, ForgetsAReservationThatIsNotCommitted) {
   establish();
   user.stream->reserve(700)[0] = 0xff;

@@ -155,6 +155,29 @@ TEST(HeaderCache, GivesEachFlowAndSizeTheFrameThatItWouldHaveWithout) {
   }
 }
 
+TEST_F(Ethernet, SendsTheUsedPartOfARunAndNothingElse) {
+  send("192.0.2.1", "192.0.2.2", 0);
+  exchange();
+  b.got.clear();
+  uint64_t id = 0;
+  for (End* const receiver : {&a, &b}) {
+    const net::Flow flow{ip("192.0.2.1"), ip(receiver == &a ? "192.0.2.1" : "192.0.2.2"), 1, 4791};
+    std::mt19937 random(uint32_t(++id));
+    std::vector<uint8_t> sent;
+    for (int round = 0; round < 500; ++round) {
+      std::array<net::Room, net::kLongestRun> rooms{};
+      const size_t count = a.link.reserve_run(net::FlowId(id), flow, 16, now, rooms);
+      const size_t used = random() % (count + 1);
+      for (const net::Room& room : std::span(rooms).first(used))
+        room.payload[0] = sent.emplace_back(uint8_t(random()));
+      if (count != 0) a.link.commit_run(used);
+      if (random() % 8 == 0) exchange();
+    }
+    exchange();
+    EXPECT_EQ(receiver->got, sent);
+  }
+}
+
 TEST_F(Ethernet, AKnownFlowFollowsItsNeighbourToANewMac) {
   const auto destination_mac = [&] {
     to_b.clear();
@@ -359,7 +382,7 @@ TEST(HeaderTemplate, WritesWhatWriteIpDoesForEveryLength) {
         .source = ip(address), .destination = ip(address), .traffic_class = 0xfe, .flow_label = 7};
     const std::array<uint8_t, net::kEthernetHeaderSize> ethernet{1, 2, 3};
     HeaderTemplate headers;
-    headers.learn(ethernet, flow, net::Protocol::kUdp, Time(1s));
+    headers.learn(ethernet, flow, net::Protocol::kUdp, false, Time(1s));
     std::vector<uint8_t> frame(headers.size() + 65'000);
     std::vector<uint8_t> expected(headers.size());
     for (size_t size = 0; size <= 65'000; ++size) {

@@ -96,7 +96,7 @@ TEST_F(Policy, RapidPostsAreAStreamEvenIfEachCompletesAsItLeaves) {
 
 TEST_F(Policy, PostsThatTheSanitizerSlowsAreStillAStream) {
   for (const bool is_sanitized : {false, true}) {
-    batching = Batching(false, is_sanitized);
+    batching = Batching(false, is_sanitized ? 2us : 0us);
     for (size_t count = 0; count < Batching::kPostsInAStream; ++count) post(0, 1us);
     EXPECT_EQ(post(0, 1us), is_sanitized);
   }

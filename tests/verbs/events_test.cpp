@@ -69,6 +69,30 @@ TEST_F(Verbs, ACqOverflowIsReported) {
   EXPECT_LT(ibv_poll_cq(client_cq.get(), 1, completions.data()), 0);
 }
 
+TEST_F(Verbs, NoPostOrPollIsACancellationPointEvenWithAnEventOrAFailure) {
+  post_receive();
+  ASSERT_EQ(ibv_req_notify_cq(server_cq.get(), 0), 0);
+  const auto on_demand =
+      own(ibv_reg_mr(device.pd.get(), memory.data(), memory.size(), IBV_ACCESS_ON_DEMAND),
+          ibv_dereg_mr, "ibv_reg_mr");
+  std::vector<ibv_wc_status> statuses;
+  std::thread([&] {
+    pthread_cancel(pthread_self());
+    const auto complete = [&](int refusal) {
+      ibv_wc completion{};
+      while (refusal == 0 && ibv_poll_cq(client_cq.get(), 1, &completion) == 0) {
+      }
+      if (refusal == 0) statuses.push_back(completion.status);
+    };
+    complete(post(IBV_WR_SEND, sge_of(*on_demand, 0, 4096), 0, 0));
+    for (int round = 0; round < 100; ++round) complete(post(IBV_WR_RDMA_READ));
+    complete(post(IBV_WR_RDMA_WRITE, 8, 0, 1));
+  }).join();
+  std::vector<ibv_wc_status> expected(101, IBV_WC_SUCCESS);
+  expected.push_back(IBV_WC_REM_ACCESS_ERR);
+  EXPECT_EQ(statuses, expected);
+}
+
 TEST_F(Verbs, AThreadCanBeCancelledWhileItWaits) {
   pthread_t waiter{};
   const auto wait = [](void* argument) -> void* {

@@ -20,7 +20,8 @@ using Problems = std::vector<std::string>;
 
 Problems dpdk_problems(const link::DpdkPortSpec& spec, const provider::Settings& settings) {
   Problems problems;
-  if (!std::filesystem::exists(library_directory() / provider::kDpdkModuleFile)) {
+  if (spec.needs_module() &&
+      !std::filesystem::exists(library_directory() / provider::kDpdkModuleFile)) {
     problems.emplace_back(fmt::format("there is no DPDK module; {}", provider::kDpdkModuleAdvice));
   }
   try {

@@ -56,7 +56,7 @@ class PortOwner {
         relay_(std::make_from_tuple<broker::Relay>(
             std::tuple_cat(wire_.open_frames(), std::tie(counters_)))) {
     const std::lock_guard lock(worker_.mutex());
-    worker_.start(relay_, settings.poll_core(0));
+    worker_.start(relay_, {settings.poll_core(0)});
   }
 
   void run() {

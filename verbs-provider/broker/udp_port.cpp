@@ -210,8 +210,8 @@ void UdpPort::on_arrival(link::Arrival& arrival, Time now) {
   const Bytes packet = datagram.payload;
   const uint16_t block = link::destination_block(packet);
   if (const Tenant* const owner = blocks_.owner(block)) return send_to(*owner, datagram);
-  const bool is_for_cm = packet.size() >= roce::kBthSize &&
-                         Reader(packet.subspan(link::kQpnOffset)).u24() == roce::cm::kManagementQp;
+  const bool is_for_cm =
+      packet.size() >= roce::kBthSize && net::destination_qp(packet) == roce::cm::kManagementQp;
   is_for_cm ? switchboard_.receive(datagram, now) : show_stray(block, datagram, now);
 }
 

@@ -107,6 +107,7 @@ bool Id::has_option(uint32_t name) const {
 }
 
 void Id::on_event(const rdma::CmEvent& event) {
+  const Uninterrupted uninterrupted;
   const auto visit = owner_.nic().shards().visit(*connector_shard_, *qp_shard_);
   release_disconnection();
   if (event.type == rdma::CmEventType::kEstablished) tell_if_established();
@@ -129,6 +130,7 @@ rdma::CompletionQueue* Id::cq_with_fresh_completion() const {
 }
 
 void Id::on_alarm(Time now) {
+  const Uninterrupted uninterrupted;
   // What the peer sent before it disconnected may still lie in the QP's own queue of the link.
   if (std::exchange(must_catch_up_, false)) qp_shard_->worker().catch_up(now);
   PollWaiter::unlink();
@@ -161,6 +163,7 @@ void Id::report(const rdma::CmEvent& event) {
 
 void Id::on_request(std::unique_ptr<rdma::Connector> request, const rdma::Route& request_route,
                     const rdma::ConnectionParameters& parameters) {
+  const Uninterrupted uninterrupted;
   if (queued_ >= backlog_ || owner_.is_full()) {
     return log(LogLevel::kWarn, "rejected a request from {}: {}", request_route.remote.to_string(),
                owner_.is_full() ? "all IDs are in use" : "the listener's backlog is full");

@@ -6,6 +6,8 @@
 #include "rocev2/engine.hpp"
 #include "stack/base/slowness.hpp"
 #include "stack/base/uninterrupted.hpp"
+#include "stack/link/ethernet/ethernet_link.hpp"
+#include "stack/link/ethernet/ethernet_tcp_link.hpp"
 #include "stack/progress/datagram_task.hpp"
 #include "stack/progress/stream_task.hpp"
 #include "verbs-provider/config/real_rnics.hpp"
@@ -37,6 +39,14 @@ net::LinkProperties explained(net::LinkProperties link, const Settings& settings
   return link;
 }
 
+/// On a frame port, where no system call hides the cost of a virtual call, the task knows its link.
+template <template <typename...> class Task, typename FrameLink, typename Engine, typename Link>
+std::unique_ptr<progress::Task> join(Engine& engine, Link& link) {
+  if (auto* const known = dynamic_cast<FrameLink*>(&link))
+    return std::make_unique<Task<Engine, FrameLink>>(engine, *known);
+  return std::make_unique<Task<Engine, Link>>(engine, link);
+}
+
 class RoceBackend final : public Backend {
  public:
   RoceBackend(Wire& wire, const Settings& settings, Wire::Owner owner)
@@ -46,7 +56,7 @@ class RoceBackend final : public Backend {
         link_(wire.open_datagrams(owner)),
         engine_(explained(link_->properties(), settings), *owner.counters, secure_random,
                 shard_ == 0 ? wire.registry() : nullptr, link_.get()),
-        task_(engine_, *link_) {
+        task_(join<link::DatagramTask, link::EthernetLink>(engine_, *link_)) {
     engine_.avoid_numbers(
         [&wire](uint32_t number) { return wire.shard_of_qp(number).has_value(); });
     if (settings.first_qpn) {
@@ -60,7 +70,7 @@ class RoceBackend final : public Backend {
   }
 
   rdma::Transport& transport() override { return engine_; }
-  progress::Task& task() override { return task_; }
+  progress::Task& task() override { return *task_; }
   // A shard on sockets has blocks of its own. Those on a frame port draw on the same ones, which on
   // a shared port are all that there will be.
   void make_room_for_qp(size_t qps) override {
@@ -76,7 +86,7 @@ class RoceBackend final : public Backend {
 
   Time drain(Time now, Time limit) override {
     if (engine_.cm().has_disconnects() && now < limit + kAckPatience) {
-      task_.transmit(now);
+      task_->transmit(now);
       return now + kAckPollInterval;
     }
     link_->flush(now);
@@ -89,7 +99,7 @@ class RoceBackend final : public Backend {
   size_t shard_;
   std::unique_ptr<link::Link> link_;
   roce::Engine engine_;
-  link::DatagramTask<roce::Engine> task_;
+  std::unique_ptr<progress::Task> task_;
   uint32_t next_block_ = net::block_of(link_->properties().first_qpn()) + net::kBlocksInPrefix;
 };
 
@@ -98,15 +108,15 @@ class IwarpBackend final : public Backend {
   IwarpBackend(Wire& wire, const ddp::Options& options, Wire::Owner owner)
       : link_(wire.open_streams(owner)),
         engine_(*link_, options, *owner.counters, owner.shard),
-        task_(engine_, *link_) {}
+        task_(join<link::StreamTask, link::EthernetTcpLink>(engine_, *link_)) {}
 
   rdma::Transport& transport() override { return engine_; }
-  progress::Task& task() override { return task_; }
+  progress::Task& task() override { return *task_; }
   Time drain(Time now, Time limit) override {
     limit += allowance::kFinDelay;
-    task_.receive(now);
-    task_.transmit(now);
-    const Time deadline = task_.next_deadline();
+    task_->receive(now);
+    task_->transmit(now);
+    const Time deadline = task_->next_deadline();
     const bool is_busy =
         link_->has_unacknowledged() ? now < limit + kAckPatience : std::max(deadline, now) < limit;
     return is_busy ? std::min(deadline, now + kAckPollInterval) : kNever;
@@ -115,7 +125,7 @@ class IwarpBackend final : public Backend {
  private:
   std::unique_ptr<link::StreamLink> link_;
   ddp::Engine engine_;
-  link::StreamTask task_;
+  std::unique_ptr<progress::Task> task_;
 };
 
 }  // namespace

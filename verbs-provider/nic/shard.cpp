@@ -33,7 +33,13 @@ Backend& Shard::backend() const { return *running_->backend; }
 
 void Shard::start(std::unique_ptr<Backend> backend, const Settings& settings) {
   auto running = std::make_unique<Running>(std::move(backend), settings);
-  worker_.start(*running->task, settings.poll_core(index()), settings.sanitize);
+  constexpr Duration kSanitizersOverhead = 1700ns;
+  const bool is_observed = settings.sanitize || !settings.trace.empty() ||
+                           !settings.capture.empty() || !settings.flight_recorder.empty();
+  worker_.start(*running->task,
+                {.poll_core = settings.poll_core(index()),
+                 .post_overhead = settings.sanitize ? kSanitizersOverhead : Duration(),
+                 .makes_system_calls = !settings.dpdk || is_observed});
   running_ = std::move(running);
 }
 

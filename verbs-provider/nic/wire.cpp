@@ -12,6 +12,7 @@
 #include "stack/link/fault/fault_link.hpp"
 #include "stack/link/fault/fault_port.hpp"
 #include "stack/link/fault/fault_stream.hpp"
+#include "stack/link/memif/memif_port.hpp"
 #include "stack/link/sockets/tcp_link.hpp"
 #include "stack/link/sockets/udp_link.hpp"
 #include "verbs-provider/config/installation.hpp"
@@ -232,6 +233,10 @@ std::unique_ptr<link::FramePort> Wire::open_dpdk(const link::DpdkPortSpec& spec)
   std::vector<std::string> doubts;
   try {
     spec.check(settings_.mtu);
+    if (!spec.needs_module()) {
+      mac_ = spec.mac();
+      return std::make_unique<link::memif::Port>(spec.memif_options(settings_.mtu), counters_);
+    }
     doubts = spec.doubts(settings_.mtu, settings_.eal_arguments, settings_.poll_cores);
     link::DpdkReply reply;
     load_dpdk_module(library_directory_)(

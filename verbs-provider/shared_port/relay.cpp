@@ -4,6 +4,7 @@
 
 #include "stack/base/error.hpp"
 #include "stack/link/ethernet/ethernet_tcp_link.hpp"
+#include "stack/link/ethernet/ip_host_input.hpp"
 #include "stack/link/link.hpp"
 #include "stack/link/sockets/envelope.hpp"
 
@@ -175,7 +176,7 @@ size_t Relay::transmit(Time now) {
     tcp_.forget_idle(now);
     next_sweep_ = now + kSweepInterval;
   }
-  host_.flush(*this, now);
+  host_.flush(this, now);
   return frames;
 }
 
@@ -255,7 +256,7 @@ std::optional<Drop> Relay::validate(uint8_t slot, net::Datagram datagram, net::P
 
 // From the wire to the members.
 
-size_t Relay::receive(Time now) { return host_.receive(*this, now); }
+size_t Relay::receive(Time now) { return host_.receive<IpReceiver>(*this, now); }
 
 std::optional<Drop> Relay::receive(net::Datagram& datagram, net::Protocol protocol,
                                    net::Burst& /*burst*/, Time now) {

@@ -7,7 +7,6 @@
 
 #include <array>
 #include <bit>
-#include <deque>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -17,44 +16,30 @@
 #include "stack/base/error.hpp"
 #include "stack/base/fair_mutex.hpp"
 #include "stack/base/shard_limit.hpp"
+#include "stack/link/dpdk/driver_call.hpp"
 #include "stack/link/dpdk/eal.hpp"
 #include "stack/link/dpdk/ethdev.hpp"
-#include "stack/link/dpdk/memif_control.hpp"
 #include "stack/link/dpdk/send_queue.hpp"
 #include "stack/link/dpdk/xdp_filter.hpp"
 
 namespace softrnic::link {
 namespace {
 
-constexpr Duration kRestartInterval = 10ms;
+constexpr Duration kCarrierPollInterval = 10ms;
 /// Starting a NIC resets its link, and a program gives up on a port that is not active.
 constexpr Duration kNegotiationTime = 8s;
 constexpr Duration kDrainTime = 100ms;
 
-/// What the port shares with memif's control channel, which outlives it.
-struct Shared {
-  /// The mutex is held for every call into the driver and the mempool.
-  progress::FairMutex mutex;
-  /// This hook runs before each handler, which may be about to unmap the rings.
-  std::function<void()> before_handler = [] {};
-};
-
 class DpdkPort final : public FramePort {
  public:
-  /// The caller holds the shared mutex.
-  DpdkPort(const DpdkRequest& request, Counters& counters, Shared& shared)
-      : shared_(shared),
-        kind_(request.spec.kind),
-        interface_(request.spec.kernel_interface_name()),
-        restarts_(request.spec.is_memif_client()) {
+  DpdkPort(const DpdkRequest& request, Counters& counters)
+      : kind_(request.spec.kind), interface_(request.spec.kernel_interface_name()) {
     borrow_lcore();
     if (kind_ == Kind::kAfXdp) filter_.emplace(request);
     port_ = set_up_ethdev(request);
     if (filter_) filter_->attach(request);
-    // A memif client cannot start until its server exists.
-    const int result = rte_eth_dev_start(port_.id);
-    state_.started = result == 0;
-    if (!restarts_) check_dpdk(result, "start");
+    check_dpdk(rte_eth_dev_start(port_.id), "start");
+    state_.started = true;
     // Neighbour discovery needs multicast. Virtual ports have no filter.
     if (rte_eth_allmulticast_enable(port_.id) != 0 && kind_ == Kind::kPci) {
       rte_eth_promiscuous_enable(port_.id);
@@ -65,20 +50,10 @@ class DpdkPort final : public FramePort {
     }
     const Time limit = Clock::now() + kNegotiationTime;
     while (kind_ == Kind::kPci && !has_carrier() && Clock::now() < limit) {
-      std::this_thread::sleep_for(kRestartInterval);
+      std::this_thread::sleep_for(kCarrierPollInterval);
     }
     state_.drives_nic = kind_ == Kind::kPci || kind_ == Kind::kAfXdp;
-    state_.has_peer = [this] { return kind_ == Kind::kMemif ? has_carrier() : state_.can_send(); };
-    first_queue_.emplace(state_, 0, port_.pool, shared_.mutex, counters);
-    shared_.before_handler = [this] { drain_rx_ring(); };
-  }
-
-  DpdkPort(const DpdkPort&) = delete;
-  DpdkPort& operator=(const DpdkPort&) = delete;
-
-  ~DpdkPort() override {
-    const auto lock = lock_driver();
-    shared_.before_handler = [] {};
+    first_queue_.emplace(state_, 0, port_.pool, mutex_, counters);
   }
 
   net::MacAddress mac() const {
@@ -89,17 +64,13 @@ class DpdkPort final : public FramePort {
 
   size_t capacity() const override { return port_.ring_size; }
 
-  std::span<const Bytes> receive(Time now) override {
-    const auto lock = lock_driver();
+  std::span<const Bytes> receive(Time /*now*/) override {
+    const DriverCall call(mutex_);
     if (lent_count_ != 0) rte_pktmbuf_free_bulk(lent_.data(), std::exchange(lent_count_, 0));
-    if (restarts_ && now >= next_restart_) reconnect(now);
-    for (; !drained_.empty() && lent_count_ < kLongestBurst; drained_.pop_front()) {
-      lent_[lent_count_++] = drained_.front();
-    }
     for (auto left = port_.receive_queues; left != 0 && state_.started && lent_count_ == 0;
          --left) {
       if (++next_queue_ == port_.receive_queues) next_queue_ = 0;
-      lent_count_ = rte_eth_rx_burst(port_.id, next_queue_, lent_.data(), receive_burst());
+      lent_count_ = rte_eth_rx_burst(port_.id, next_queue_, lent_.data(), port_.receive_burst);
     }
     for (size_t index = 0; index < lent_count_; ++index) {
       rte_mbuf* const frame = lent_[index];
@@ -107,7 +78,6 @@ class DpdkPort final : public FramePort {
       rte_pktmbuf_linearize(frame);
       frames_[index] = {rte_pktmbuf_mtod(frame, const uint8_t*), frame->data_len};
     }
-    if (lent_count_ != 0) latest_size_ = frames_[lent_count_ - 1].size();
     return std::span(frames_).first(lent_count_);
   }
 
@@ -122,6 +92,10 @@ class DpdkPort final : public FramePort {
     first_queue_->offload_checksum(ethernet_size, ip_size);
   }
   void commit() override { first_queue_->commit(); }
+  size_t reserve_run(size_t size, std::span<uint8_t*> frames) override {
+    return first_queue_->reserve_run(size, frames);
+  }
+  void commit_run(size_t used) override { first_queue_->commit_run(used); }
   bool flush() override { return first_queue_->flush(); }
 
   // A driver frees what it has sent, so a queue that runs by itself needs a pool of its own.
@@ -137,16 +111,15 @@ class DpdkPort final : public FramePort {
     return std::make_unique<SendQueue>(state_, index, own.pool, own.mutex, counters);
   }
 
-  // A memif port is up before its peer has come, or perftest would not wait for one.
   bool is_up() override {
-    const auto lock = lock_driver();
-    if (kind_ != Kind::kMemif && state_.started) state_.up = has_carrier();
+    const DriverCall call(mutex_);
+    if (state_.started) state_.up = has_carrier();
     return state_.up;
   }
 
   // Unless closed, a NIC would go on writing to memory, and an XDP program stay on its interface.
   void close() override {
-    const auto lock = lock_driver();
+    const DriverCall call(mutex_);
     if (!state_.drives_nic || !std::exchange(state_.started, false).get()) return;
     await_last_frames();
     filter_.reset();
@@ -157,17 +130,6 @@ class DpdkPort final : public FramePort {
 
  private:
   using Kind = DpdkPortSpec::Kind;
-
-  [[nodiscard]] std::unique_lock<progress::FairMutex> lock_driver() {
-    borrow_lcore();
-    return std::unique_lock(shared_.mutex);
-  }
-
-  uint16_t receive_burst() const {
-    constexpr uint16_t kShortBurst = 4;
-    return kind_ == Kind::kMemif && latest_size_ * kShortBurst > kBurstBytes ? kShortBurst
-                                                                             : port_.receive_burst;
-  }
 
   /// The drivers for a kernel interface do not follow its state.
   bool has_carrier() const {
@@ -192,37 +154,18 @@ class DpdkPort final : public FramePort {
     }
   }
 
-  void reconnect(Time now) {
-    next_restart_ = now + kRestartInterval;
-    if (memif::has_control_socket()) return;
-    if (state_.started) rte_eth_dev_stop(port_.id);
-    state_.started = rte_eth_dev_start(port_.id) == 0;
-  }
-
-  /// A peer that has just exited may have left its last ACK in the ring.
-  void drain_rx_ring() {
-    rte_mbuf* frame = nullptr;
-    while (state_.started && drained_.size() < std::min<size_t>(port_.ring_size, 1024) &&
-           rte_eth_rx_burst(port_.id, 0, &frame, 1) == 1) {
-      drained_.push_back(frame);
-    }
-  }
-
-  Shared& shared_;
+  /// The mutex is held for every call into the driver and the mempool.
+  progress::FairMutex mutex_;
   Kind kind_;
   std::string interface_;
   Descriptor query_socket_;
   std::optional<XdpFilter> filter_;
   PortState state_;
   Ethdev& port_ = state_.device;
-  bool restarts_;
-  Time next_restart_;
 
   std::array<rte_mbuf*, kLongestBurst> lent_{};
   std::array<Bytes, kLongestBurst> frames_;
   uint16_t lent_count_ = 0;
-  size_t latest_size_ = 0;
-  std::deque<rte_mbuf*> drained_;
   uint16_t next_queue_ = 0;
 
   std::optional<SendQueue> first_queue_;
@@ -234,31 +177,12 @@ class DpdkPort final : public FramePort {
 };
 
 DpdkReply open_port(const DpdkRequest& request, Counters& counters) {
-  static auto* const shared = new Shared;
   set_log_level(request.log_level);
-  const DpdkPortSpec& spec = request.spec;
-  const auto socket_file = spec.is_memif_client() ? std::nullopt : spec.memif_socket_file();
-  if (socket_file) memif::clear_stale_socket(*socket_file);
-
-  // A waiting client connects as soon as EAL has made the socket, and would be turned away by a
-  // port that has not started. So its handlers wait too.
-  std::unique_lock starting(shared->mutex);
-  if (spec.kind == DpdkPortSpec::Kind::kMemif) {
-    memif::guard_handlers([](const std::function<void()>& handler) {
-      borrow_lcore();
-      const std::lock_guard lock(shared->mutex);
-      shared->before_handler();
-      handler();
-    });
-  }
   std::unique_ptr<DpdkPort> port;
   closing_on_exec([&] {
-    start_eal(spec.eal_arguments(request.extra_eal_arguments));
-    port = std::make_unique<DpdkPort>(request, counters, *shared);
+    start_eal(request.spec.eal_arguments(request.extra_eal_arguments));
+    port = std::make_unique<DpdkPort>(request, counters);
   });
-  starting.unlock();
-
-  if (socket_file) memif::own_socket(*socket_file);
   const net::MacAddress mac = port->mac();
   return {std::move(port), mac};
 }

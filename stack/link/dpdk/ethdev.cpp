@@ -103,8 +103,8 @@ Ethdev set_up_ethdev(const DpdkRequest& request) {
   }
 
   rte_eth_conf configuration{};
-  // memif and af_packet copy each frame. They refuse a jumbo MTU here, and carry it all the same.
-  const bool copies = spec.kind == Kind::kMemif || spec.kind == Kind::kAfPacket;
+  // af_packet copies each frame. It refuses a jumbo MTU here, and carries it all the same.
+  const bool copies = spec.kind == Kind::kAfPacket;
   if (!copies) {
     check_mtu(request.mtu, info);
     configuration.rxmode.mtu = request.mtu;

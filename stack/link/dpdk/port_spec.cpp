@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <linux/capability.h>
 #include <netinet/ether.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <bit>
@@ -43,27 +42,6 @@ std::optional<Interface> kernel_interface(const DpdkPortSpec& spec) {
   const auto interfaces = list_interfaces();
   const auto found = std::ranges::find(interfaces, argument(spec, "iface"), &Interface::name);
   return found != interfaces.end() ? std::optional(*found) : std::nullopt;
-}
-
-void check_memif(const DpdkPortSpec& spec, uint32_t mtu) {
-  const std::string role = argument(spec, "role");
-  if (role != "server" && role != "client") {
-    refuse(EINVAL, "role is '{}'; give role=server at one end and role=client at the other", role);
-  }
-  number(spec, "bsize", frame_size(mtu), UINT16_MAX);
-  number(spec, "rsize", 1, 14);
-  const std::string socket = argument(spec, "socket");
-  if (socket.empty()) refuse(EINVAL, "memif needs socket=PATH, the same at both ends");
-  if (socket.size() >= sizeof(sockaddr_un::sun_path)) {
-    refuse(ENAMETOOLONG, "the socket path {} is longer than {} bytes", socket,
-           sizeof(sockaddr_un::sun_path) - 1);
-  }
-  const std::string directory = fs::path(socket).parent_path();
-  if (spec.memif_socket_file() && access(directory.c_str(), R_OK | W_OK) != 0) {
-    const int code = errno;
-    refuse(code, "the socket's directory {} must be readable and writable: {}", directory,
-           describe_errno(code));
-  }
 }
 
 void check_interface(const DpdkPortSpec& spec, uint32_t mtu) {
@@ -158,13 +136,8 @@ DpdkPortSpec DpdkPortSpec::parse(const std::string& text) {
   return spec;
 }
 
-bool DpdkPortSpec::is_memif_client() const {
-  return kind == Kind::kMemif && argument(*this, "role") == "client";
-}
-
-std::optional<std::string> DpdkPortSpec::memif_socket_file() const {
-  if (kind != Kind::kMemif || argument(*this, "socket-abstract") == "yes") return std::nullopt;
-  return argument(*this, "socket");
+memif::Options DpdkPortSpec::memif_options(uint32_t mtu) const {
+  return memif::Options::parse(arguments, frame_size(mtu));
 }
 
 std::string DpdkPortSpec::kernel_interface_name() const {
@@ -179,13 +152,13 @@ void DpdkPortSpec::complete(uint32_t mtu, const net::IpAddress& own_address) {
     fill("role", "client");
     // An abstract socket checks no credentials.
     fill("socket-abstract", "no");
-    // Frames longer than a buffer get corrupted. Both ends use the client's sizes.
     fill("bsize", (frame_size(std::max(mtu, default_mtu())) + 63) / 64 * 64);
     fill("rsize", 8);
     // A random MAC would leave the peer's neighbour entry stale after a restart.
     fill("mac", net::to_string(net::mac_for(own_address)));
-    if (const auto file = memif_socket_file(); file && !file->empty()) {
-      arguments["socket"] = fs::absolute(*file);
+    if (const std::string file = argument(*this, "socket");
+        !file.empty() && argument(*this, "socket-abstract") != "yes") {
+      arguments["socket"] = fs::absolute(file);
     }
   } else if (kind == Kind::kAfPacket) {
     const uint32_t frame = parse_number(argument(*this, "framesz"), 1U, UINT32_MAX)
@@ -199,7 +172,10 @@ void DpdkPortSpec::complete(uint32_t mtu, const net::IpAddress& own_address) {
 }
 
 void DpdkPortSpec::check(uint32_t mtu) const {
-  if (kind == Kind::kMemif) check_memif(*this, mtu);
+  if (kind == Kind::kMemif) {
+    memif_options(mtu);
+    if (!mac()) refuse(EINVAL, "mac is '{}', which is no MAC address", argument(*this, "mac"));
+  }
   if (kind == Kind::kAfPacket) check_af_packet(*this, mtu);
   if (kind == Kind::kAfXdp) check_af_xdp(*this, mtu);
   if (kind == Kind::kPci) check_pci(*this);
@@ -232,7 +208,6 @@ std::optional<net::MacAddress> DpdkPortSpec::mac() const {
 }
 
 uint16_t DpdkPortSpec::ring_size() const {
-  if (kind == Kind::kMemif) return uint16_t(1U << number(*this, "rsize", 1, 14));
   if (kind == Kind::kAfPacket) return uint16_t(number(*this, "framecnt", 1, 1 << 15));
   return kDefaultRingSize;
 }
@@ -240,8 +215,8 @@ uint16_t DpdkPortSpec::ring_size() const {
 uint32_t DpdkPortSpec::buffer_size(uint32_t mtu) const {
   if (kind == Kind::kAfPacket) return number(*this, "framesz", 1, 1 << 15);
   // Some NICs take buffer sizes in whole kilobytes only, and put a CRC or a header in them.
-  const uint32_t extra = kind == Kind::kMemif ? 0 : 64;
-  return (frame_size(std::max(mtu, default_mtu())) + extra + 1023) / 1024 * 1024;
+  constexpr uint32_t kExtra = 64;
+  return (frame_size(std::max(mtu, default_mtu())) + kExtra + 1023) / 1024 * 1024;
 }
 
 std::vector<std::string> DpdkPortSpec::eal_arguments(const std::vector<std::string>& extra) const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "stack/link/memif/options.hpp"
 #include "stack/net/address.hpp"
 
 namespace softrnic::link {
@@ -22,9 +23,8 @@ struct DpdkPortSpec {
   static DpdkPortSpec parse(const std::string& text);
 
   uint32_t default_mtu() const { return kind == Kind::kMemif ? 4200 : 1500; }
-  bool is_memif_client() const;
-  /// The file that a memif server creates, unless the user asked for an abstract socket.
-  std::optional<std::string> memif_socket_file() const;
+  /// A memif port needs no DPDK.
+  bool needs_module() const { return kind != Kind::kMemif; }
   /// The name is empty unless the port lies on an interface that the kernel keeps.
   std::string kernel_interface_name() const;
 
@@ -40,6 +40,7 @@ struct DpdkPortSpec {
 
   /// The port's MAC, or nothing if only the started port can tell.
   std::optional<net::MacAddress> mac() const;
+  memif::Options memif_options(uint32_t mtu) const;
   uint16_t ring_size() const;
   /// The room that the driver needs in each packet buffer.
   uint32_t buffer_size(uint32_t mtu) const;

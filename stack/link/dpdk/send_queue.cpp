@@ -4,7 +4,7 @@
 #include <rte_ip.h>
 #include <rte_tcp.h>
 
-#include "stack/link/dpdk/eal.hpp"
+#include "stack/link/dpdk/driver_call.hpp"
 #include "stack/net/frame.hpp"
 
 namespace softrnic::link {
@@ -15,27 +15,40 @@ constexpr uint16_t kShortestFrame = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN;
 }  // namespace
 
 SendQueue::~SendQueue() {
-  const auto lock = lock_pool();
+  const DriverCall call(mutex_);
   rte_pktmbuf_free_bulk(outgoing_.data(), allocated_);
-}
-
-std::unique_lock<progress::FairMutex> SendQueue::lock_pool() {
-  borrow_lcore();
-  return std::unique_lock(mutex_);
 }
 
 MutableBytes SendQueue::reserve(size_t size) {
   const bool is_full = queued_ == port_.device.send_burst || queued_bytes_ >= kBurstBytes;
   if (is_full && !send_queued()) return {};
   if (queued_ == allocated_ && !allocate()) return {};
-  rte_mbuf* const frame = outgoing_[queued_];
+  return {prepare_frame(queued_, size), size};
+}
+
+size_t SendQueue::reserve_run(size_t size, std::span<uint8_t*> frames) {
+  if (reserve(size).empty()) return 0;
+  const size_t end = std::min(allocated_, port_.device.send_burst);
+  const size_t count =
+      std::min({frames.size(), end - queued_, (kBurstBytes - queued_bytes_ - 1) / size + 1});
+  for (size_t index = 0; index < count; ++index)
+    frames[index] = prepare_frame(queued_ + index, size);
+  return count;
+}
+
+uint8_t* SendQueue::prepare_frame(size_t index, size_t size) {
+  rte_mbuf* const frame = outgoing_[index];
   frame->pkt_len = frame->data_len = uint16_t(size);
   frame->ol_flags = 0;
-  return {rte_pktmbuf_mtod(frame, uint8_t*), size};
+  return rte_pktmbuf_mtod(frame, uint8_t*);
+}
+
+void SendQueue::commit_run(size_t used) {
+  for (; used != 0; --used) commit();
 }
 
 [[gnu::noinline]] bool SendQueue::allocate() {
-  const auto lock = lock_pool();
+  const DriverCall call(mutex_);
   const auto wanted = uint16_t(std::min(kLongestBurst - allocated_, 16));
   if (rte_pktmbuf_alloc_bulk(pool_, outgoing_.data() + allocated_, wanted) != 0) return false;
   allocated_ += wanted;
@@ -73,10 +86,10 @@ void SendQueue::commit() {
 }
 
 [[gnu::noinline]] bool SendQueue::send_queued() {
-  const auto lock = lock_pool();
+  const DriverCall call(mutex_);
   uint16_t gone =
       port_.can_send() ? rte_eth_tx_burst(port_.device.id, index_, outgoing_.data(), queued_) : 0;
-  if (gone < queued_ && !port_.has_peer()) {
+  if (gone < queued_ && !port_.can_send()) {
     counters_.drop(Drop::kLinkDown, queued_ - gone);
     rte_pktmbuf_free_bulk(outgoing_.data() + gone, queued_ - gone);
     gone = queued_;

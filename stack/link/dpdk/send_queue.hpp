@@ -4,8 +4,6 @@
 #include <rte_mbuf.h>
 
 #include <array>
-#include <functional>
-#include <mutex>
 
 #include "stack/base/fair_mutex.hpp"
 #include "stack/base/relaxed.hpp"
@@ -26,8 +24,6 @@ struct PortState {
   bool drives_nic = false;
   Relaxed<bool> started;
   Relaxed<bool> up{true};
-  /// Whether frames that the driver has not taken may wait for it.
-  std::function<bool()> has_peer;
 };
 
 class SendQueue final : public FrameSender {
@@ -44,11 +40,13 @@ class SendQueue final : public FrameSender {
   bool offloads_checksums() const override { return port_.device.fills_tcp_checksums; }
   void offload_checksum(size_t ethernet_size, size_t ip_size) override;
   void commit() override;
+  size_t reserve_run(size_t size, std::span<uint8_t*> frames) override;
+  void commit_run(size_t used) override;
   bool flush() override { return queued_ == 0 || send_queued(); }
 
  private:
-  [[nodiscard]] std::unique_lock<progress::FairMutex> lock_pool();
   bool allocate();
+  uint8_t* prepare_frame(size_t index, size_t size);
   bool prepare_checksum(rte_mbuf* frame) const;
   bool send_queued();
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "stack/base/log.hpp"
+#include "stack/link/ethernet/ip_host_input.hpp"
 #include "stack/net/checksum.hpp"
 
 namespace softrnic::link {
@@ -39,11 +40,12 @@ size_t EthernetTcpLink::receive(Time now) {
 void EthernetTcpLink::flush(Time now) {
   tcp_.transmit(now);
   if (!map_messages_.empty()) send_map_messages(now);
-  host_.flush(*this, now);
+  host_.flush(this, now);
 }
 
-std::optional<Drop> EthernetTcpLink::receive(net::Datagram& datagram, net::Protocol protocol,
-                                             net::Burst& /*burst*/, Time now) {
+[[gnu::flatten]] std::optional<Drop> EthernetTcpLink::receive(net::Datagram& datagram,
+                                                              net::Protocol protocol,
+                                                              net::Burst& /*burst*/, Time now) {
   if (protocol == net::Protocol::kUdp) return receive_udp(datagram);
   if (protocol != net::Protocol::kTcp) return Drop::kOtherProtocol;
   const auto drop = tcp_.receive(datagram, now);

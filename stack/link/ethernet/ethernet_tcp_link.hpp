@@ -39,6 +39,8 @@ class EthernetTcpLink final : public StreamLink, private IpReceiver {
   }
 
  private:
+  friend class IpHost;
+
   std::optional<Drop> receive(net::Datagram& datagram, net::Protocol protocol, net::Burst& burst,
                               Time now) override;
   size_t shard_of(const net::Datagram& datagram, net::Protocol protocol) override;

@@ -19,9 +19,12 @@ class FrameList {
   /// A note is for the list's user.
   uint16_t note(size_t index) const { return notes_[index]; }
 
+  bool has_room_for(size_t size) const {
+    return used_ + size <= capacity_ && count_ != most_frames_;
+  }
   /// A reservation may move the earlier frames. One that is not committed lapses with the next.
   MutableBytes reserve(size_t size) {
-    if (used_ + size > capacity_ || count_ == most_frames_) grow(size);
+    if (!has_room_for(size)) grow(1, size);
     const MutableBytes room(&storage_[used_], size);
     frames_[count_] = room;
     return room;
@@ -33,6 +36,21 @@ class FrameList {
     commit();
   }
 
+  /// These two are as in `FrameSender`.
+  size_t reserve_run(size_t size, std::span<uint8_t*> frames) {
+    if (used_ + frames.size() * size > capacity_ || count_ + frames.size() > most_frames_)
+      grow(frames.size(), frames.size() * size);
+    for (size_t index = 0; index < frames.size(); ++index) {
+      frames[index] = &storage_[used_ + index * size];
+      frames_[count_ + index] = {frames[index], size};
+    }
+    return frames.size();
+  }
+  void commit_run(size_t used) {
+    used_ += used * frames_[count_].size();
+    count_ += used;
+  }
+
   void push(Bytes frame, uint16_t note = 0) {
     Writer(reserve(frame.size())).bytes(frame);
     commit(note);
@@ -41,9 +59,9 @@ class FrameList {
   void clear() { count_ = used_ = 0; }
 
  private:
-  [[gnu::cold, gnu::noinline]] void grow(size_t size) {
-    if (count_ == most_frames_) {
-      frames_.resize(2 * count_ + 1);
+  [[gnu::cold, gnu::noinline]] void grow(size_t count, size_t size) {
+    if (count_ + count > most_frames_) {
+      frames_.resize(2 * count_ + count);
       notes_.resize(frames_.size());
       most_frames_ = frames_.size();
     }

@@ -27,7 +27,7 @@ class HeaderPrecedent {
   net::Datagram* match(Bytes frame) {
     if (frame.size() < least_size_ || differs<uint64_t>(frame, 0) || differs<uint64_t>(frame, 8) ||
         differs<uint32_t>(frame, kFlags) || differs<uint64_t>(frame, kAddresses) ||
-        (changing_sum(frame) + complement_) % kOnes != 0) {
+        folded(changing_sum(frame) + complement_) != kOnes) {
       return nullptr;
     }
     const size_t size = field(frame, kLength) - net::kIpv4HeaderSize;
@@ -45,6 +45,7 @@ class HeaderPrecedent {
   static constexpr size_t kChecksum = net::kEthernetHeaderSize + net::kIpv4ChecksumOffset;
   static constexpr size_t kAddresses = net::kEthernetHeaderSize + 12;
 
+  static uint32_t folded(uint32_t sum) { return (sum & kOnes) + (sum >> 16); }
   static uint16_t field(Bytes frame, size_t offset) { return Reader(frame.subspan(offset)).u16(); }
   /// The checksum makes up for any change in the other two, in ones' complement. That holds in
   /// either byte order.

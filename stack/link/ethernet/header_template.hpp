@@ -17,11 +17,13 @@ class HeaderTemplate {
            flow.source == flow_.source && flow.traffic_class == flow_.traffic_class &&
            flow.hop_limit == flow_.hop_limit && flow.flow_label == flow_.flow_label;
   }
+  bool is_looped() const { return is_looped_; }
   Time expiry() const { return expiry_; }
   void forget() { expiry_ = kAtOnce; }
 
   /// `ethernet` is the whole Ethernet header, with any VLAN tag.
-  void learn(Bytes ethernet, const net::Flow& flow, net::Protocol protocol, Time now) {
+  void learn(Bytes ethernet, const net::Flow& flow, net::Protocol protocol, bool is_looped,
+             Time now) {
     Writer out(bytes_);
     out.bytes(ethernet);
     net::write_ip(out, {.flow = flow}, protocol, 0);
@@ -31,6 +33,7 @@ class HeaderTemplate {
     sum_ = uint16_t(~Reader(Bytes(bytes_).subspan(ip_offset_ + net::kIpv4ChecksumOffset)).u16());
     flow_ = flow;
     protocol_ = protocol;
+    is_looped_ = is_looped;
     expiry_ = now + kLifetime;
   }
 
@@ -66,6 +69,7 @@ class HeaderTemplate {
   size_t ip_offset_ = 0;
   size_t size_ = 0;
   bool v4_ = false;
+  bool is_looped_ = false;
   /// The one's complement sum of the IPv4 header, as it is without a payload.
   uint32_t sum_ = 0;
   net::Flow flow_;

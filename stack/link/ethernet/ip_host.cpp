@@ -42,11 +42,13 @@ std::optional<net::IpAddress> IpHost::source_for(const net::IpAddress& destinati
 void IpHost::join(const net::IpAddress& group) {
   port_->join(group);
   joined_groups_.join(group);
+  due_ = kAtOnce;
 }
 
 void IpHost::leave(const net::IpAddress& group) {
   joined_groups_.leave(group);
   port_->leave(group);
+  due_ = kAtOnce;
 }
 
 // Returns whether the link has changed.
@@ -57,7 +59,7 @@ void IpHost::leave(const net::IpAddress& group) {
   if (link_is_up_ && !is_member()) {
     if (is_spokesman()) neighbours_.announce();
     joined_groups_.announce();
-    retry_ = kAtOnce;
+    due_ = kAtOnce;
   }
   if (settings_.queue != nullptr && settings_.queue->shard() != 0) return true;
   log(link_is_up_ ? LogLevel::kInfo : LogLevel::kWarn, "the link is {}",
@@ -72,7 +74,7 @@ MutableBytes IpHost::reserve(const net::Flow& flow, net::Protocol protocol, size
   if (!template_.serves(flow, protocol, now) || !neighbours_.outbox().empty()) {
     return reserve_slow_path(flow, protocol, size, now);
   }
-  const MutableBytes frame = reserve_frame(template_is_looped_, template_.size() + size);
+  const MutableBytes frame = reserve_frame(template_.is_looped(), template_.size() + size);
   return frame.empty() ? frame : template_.write(frame);
 }
 
@@ -80,8 +82,51 @@ net::Room IpHost::reserve_udp(net::FlowId id, const net::Flow& flow, size_t size
   const HeaderCache::Entry* const headers = udp_headers_.find(id, size, now);
   if (headers == nullptr || !neighbours_.outbox().empty()) [[unlikely]]
     return reserve_uncached(id, flow, size, now);
-  const MutableBytes frame = reserve_frame(headers->is_looped(), headers->header_size() + size);
-  return {frame.empty() ? nullptr : headers->write(frame).data()};
+  const size_t frame_size = headers->header_size() + size;
+  if (!headers->is_looped()) return reserve_on_wire(*headers, frame_size);
+  // With no call on its way, this path saves no registers.
+  if (loopback_->size() >= capacity_ || !loopback_->has_room_for(frame_size)) [[unlikely]]
+    return reserve_uncached(id, flow, size, now);
+  route_ = Route::kLoopback;
+  return {headers->write(loopback_->reserve(frame_size)).data()};
+}
+
+[[gnu::noinline]] net::Room IpHost::reserve_on_wire(const HeaderCache::Entry& headers,
+                                                    size_t frame_size) {
+  route_ = Route::kWire;
+  const MutableBytes frame = port_->reserve(frame_size);
+  return {frame.empty() ? nullptr : headers.write(frame).data()};
+}
+
+size_t IpHost::reserve_udp_run(net::FlowId id, const net::Flow& flow, size_t size, Time now,
+                               std::span<net::Room> rooms) {
+  const HeaderCache::Entry* const headers = udp_headers_.find(id, size, now);
+  is_run_ = headers != nullptr && neighbours_.outbox().empty();
+  if (!is_run_) {
+    rooms.front() = reserve_uncached(id, flow, size, now);
+    return rooms.front().payload != nullptr ? 1 : 0;
+  }
+  const size_t frame_size = headers->header_size() + size;
+  std::array<uint8_t*, net::kLongestRun> all;
+  const std::span frames = std::span(all).first(rooms.size());
+  route_ = headers->is_looped() ? Route::kLoopback : Route::kWire;
+  const size_t count =
+      headers->is_looped()
+          ? loopback_->reserve_run(
+                frame_size, frames.first(std::min(frames.size(), capacity_ - loopback_->size())))
+          : port_->reserve_run(frame_size, frames);
+  for (size_t index = 0; index < count; ++index)
+    rooms[index] = {headers->write({frames[index], frame_size}).data()};
+  return count;
+}
+
+void IpHost::commit_run(size_t used) {
+  if (used == 0) return;
+  if (!is_run_) return commit();
+  if (route_ == Route::kLoopback) return loopback_->commit_run(used);
+  has_unsent_ = true;
+  due_ = kAtOnce;
+  port_->commit_run(used);
 }
 
 [[gnu::flatten, gnu::noinline]] net::Room IpHost::reserve_uncached(net::FlowId id,
@@ -89,7 +134,7 @@ net::Room IpHost::reserve_udp(net::FlowId id, const net::Flow& flow, size_t size
                                                                    size_t size, Time now) {
   const auto room = net::reserve_udp(*this, flow, size, now);
   if (room && id != net::FlowId::kNone && now < template_.expiry())
-    udp_headers_.learn(id, reserved_, size, template_is_looped_, template_.expiry());
+    udp_headers_.learn(id, reserved_, size, template_.is_looped(), template_.expiry());
   return net::Room::of(room);
 }
 
@@ -121,8 +166,8 @@ MutableBytes IpHost::reserve_loopback(size_t frame_size) {
   write_header(out, ethernet, flow.traffic_class);
   net::write_ip(out, {.flow = flow}, protocol, size);
   if (route_ == Route::kLoopback || (route_ == Route::kWire && !flow.destination.is_multicast())) {
-    template_.learn(reserved_.first(header_size()), flow, protocol, now);
-    template_is_looped_ = route_ == Route::kLoopback;
+    template_.learn(reserved_.first(header_size()), flow, protocol, route_ == Route::kLoopback,
+                    now);
   }
   return out.rest();
 }
@@ -143,6 +188,7 @@ MutableBytes IpHost::route(const net::Flow& flow, size_t frame_size, net::MacAdd
   } else {
     hop_ = routes().next_hop(flow.destination);
     const net::MacAddress* const known = neighbours_.resolve(hop_, flow.source, now);
+    due_ = std::min(due_, neighbours_.outbox().empty() ? next_timer() : kAtOnce);
     route_ = known != nullptr ? Route::kWire : Route::kUnresolved;
     if (known != nullptr) {
       mac = *known;
@@ -176,7 +222,8 @@ bool IpHost::offload_checksum() {
 
 void IpHost::commit() {
   if (route_ == Route::kLoopback) return loopback_->commit();
-  retry_ = kAtOnce;
+  has_unsent_ = true;
+  due_ = kAtOnce;
   route_ == Route::kWire ? port_->commit() : commit_rare_route();
 }
 
@@ -187,36 +234,33 @@ void IpHost::commit() {
 }
 
 void IpHost::lose() {
-  retry_ = kAtOnce;
+  due_ = kAtOnce;
   if (route_ != Route::kLoopback && route_ != Route::kUnresolved) port_->lose();
 }
 
-void IpHost::flush(IpReceiver& receiver, Time now) {
-  if (retry_ != kNever || !neighbours_.outbox().empty() || now >= next_timer())
-    flush_port(receiver, now);
+void IpHost::flush(IpReceiver* receiver, Time now) {
+  if (has_unsent_ || now >= due_) flush_port(receiver, now);
 }
 
-[[gnu::noinline]] void IpHost::flush_port(IpReceiver& receiver, Time now) {
+[[gnu::noinline]] void IpHost::flush_port(IpReceiver* receiver, Time now) {
   if (now >= next_timer()) run_timers(receiver, now);
   const bool all_queued = neighbours_.outbox().empty() || send_waiting_frames();
-  retry_ = port_->on_time(now);
-  if (!port_->flush() || !all_queued) retry_ = std::min(retry_, now + kRetryPause);
+  Time retry = port_->on_time(now);
+  if (!port_->flush() || !all_queued) retry = std::min(retry, now + kRetryPause);
+  has_unsent_ = retry != kNever;
+  due_ = std::min(retry, next_timer());
 }
 
-[[gnu::noinline]] void IpHost::run_timers(IpReceiver& receiver, Time now) {
+[[gnu::noinline]] void IpHost::run_timers(IpReceiver* receiver, Time now) {
   forget_routes();
   for (const Frame& frame : neighbours_.run_timers(now)) {
     net::DeliveryError error{EHOSTUNREACH};
-    if (net::parse_quoted_packet(Bytes(frame).subspan(header_size()), error)) {
-      receiver.on_error(error);
+    if (receiver != nullptr &&
+        net::parse_quoted_packet(Bytes(frame).subspan(header_size()), error)) {
+      receiver->on_error(error);
     }
   }
   for (const net::GroupMessage& message : joined_groups_.run_timers(now)) announce(message);
-}
-
-Time IpHost::next_deadline() const {
-  if (!loopback_->empty()) return kAtOnce;
-  return std::min(retry_, next_timer());
 }
 
 size_t IpHost::header_size() const {
@@ -247,7 +291,8 @@ bool IpHost::send_waiting_frames() {
       out.bytes(in.rest());
     }
     port_->commit();
-    retry_ = kAtOnce;
+    has_unsent_ = true;
+    due_ = kAtOnce;
   }
   return true;
 }

@@ -60,13 +60,13 @@ class IpReceiver {
   }
 };
 
-/// The host's receive path is in ip_host_input.cpp.
+/// The host's receive path is in ip_host_input.hpp and .cpp.
 class IpHost final : public net::IpLayer {
  public:
   static constexpr int kErrorsPerSecond = 100;
   static constexpr Duration kLinkCheckInterval = 50ms;
   /// A host that has frames of its own to deal with looks at a silent port only now and then.
-  static constexpr uint32_t kLoopedBurstsPerLook = 16;
+  static constexpr uint32_t kLoopedBurstsPerLook = 32;
 
   IpHost(std::unique_ptr<FramePort> port, EthernetSettings settings, Counters& counters);
   IpHost(const IpHost&) = delete;
@@ -80,6 +80,10 @@ class IpHost final : public net::IpLayer {
   MutableBytes reserve(const net::Flow& flow, net::Protocol protocol, size_t size,
                        Time now) override;
   net::Room reserve_udp(net::FlowId id, const net::Flow& flow, size_t size, Time now);
+  /// These two are as in `DatagramSender`.
+  size_t reserve_udp_run(net::FlowId id, const net::Flow& flow, size_t size, Time now,
+                         std::span<net::Room> rooms);
+  void commit_run(size_t used);
   bool offload_checksum() override;
   /// Whether the reserved packet will have to wait for its neighbour's MAC.
   bool is_unresolved() const { return route_ == Route::kUnresolved; }
@@ -88,13 +92,14 @@ class IpHost final : public net::IpLayer {
   /// Gives up the reserved packet, which a capture still shows as sent.
   void lose();
 
-  /// Hands over one burst of what has arrived, and returns its size.
-  size_t receive(IpReceiver& receiver, Time now);
-  /// Runs the timers and sends what has been committed. `receiver` hears of silent neighbours.
-  void flush(IpReceiver& receiver, Time now);
-  Time next_deadline() const;
+  /// Hands over one burst of what has arrived to an `IpReceiver`, and returns its size.
+  template <typename Receiver>
+  size_t receive(Receiver& receiver, Time now);
+  /// Runs the timers and sends what has been committed. A `receiver` hears of silent neighbours.
+  void flush(IpReceiver* receiver, Time now);
+  Time next_deadline() const { return loopback_->empty() ? due_ : kAtOnce; }
   /// Whether committed frames have yet to reach the port's driver.
-  bool has_unsent() const { return retry_ != kNever; }
+  bool has_unsent() const { return has_unsent_; }
 
   /// A group is left when every `join` has had its `leave`.
   void join(const net::IpAddress& group);
@@ -107,6 +112,7 @@ class IpHost final : public net::IpLayer {
 
   MutableBytes reserve_slow_path(const net::Flow& flow, net::Protocol protocol, size_t size,
                                  Time now);
+  net::Room reserve_on_wire(const HeaderCache::Entry& headers, size_t frame_size);
   net::Room reserve_uncached(net::FlowId id, const net::Flow& flow, size_t size, Time now);
   /// Returns room for a frame that takes the route of a template.
   MutableBytes reserve_frame(bool is_looped, size_t size);
@@ -117,11 +123,11 @@ class IpHost final : public net::IpLayer {
   net::Routes routes() const { return {settings_.addresses, settings_.gateways}; }
   size_t header_size() const;
   void write_header(Writer& out, const net::EthernetHeader& header, uint8_t traffic_class) const;
-  void flush_port(IpReceiver& receiver, Time now);
+  void flush_port(IpReceiver* receiver, Time now);
   Time next_timer() const {
     return std::min(neighbours_.next_deadline(), joined_groups_.next_deadline());
   }
-  void run_timers(IpReceiver& receiver, Time now);
+  void run_timers(IpReceiver* receiver, Time now);
   bool send_waiting_frames();
   void announce(const net::GroupMessage& message);
   bool is_member() const { return settings_.slot != 0; }
@@ -132,12 +138,16 @@ class IpHost final : public net::IpLayer {
   }
   bool check_link(Time now);
 
-  size_t receive_from_port(IpReceiver& receiver, Time now);
-  void accept_burst(std::span<const Bytes> frames, bool is_looped, IpReceiver& receiver, Time now);
+  template <typename Receiver>
+  size_t receive_from_port(Receiver& receiver, Time now);
+  template <typename Receiver>
+  void accept_burst(std::span<const Bytes> frames, bool is_looped, Receiver& receiver, Time now);
   void count_drop(Drop reason);
-  void accept(Bytes frame, IpReceiver& receiver, Time now);
+  template <typename Receiver>
+  void accept(Bytes frame, Receiver& receiver, Time now);
   std::optional<Drop> accept_unprecedented(Bytes frame, IpReceiver& receiver, Time now);
-  void deliver(net::Datagram& datagram, net::Protocol protocol, IpReceiver& receiver, Time now);
+  template <typename Receiver>
+  void deliver(net::Datagram& datagram, net::Protocol protocol, Receiver& receiver, Time now);
   void share_frame() const;
   std::optional<Drop> accept_arp(Bytes packet, Time now);
   void accept_discovery(const net::Discovery& message, Time now);
@@ -159,12 +169,13 @@ class IpHost final : public net::IpLayer {
 
   /// The open reservation. An unresolved frame is built in `spare_frame_`.
   Route route_ = Route::kWire;
+  /// It is for a run of frames that had cached headers.
+  bool is_run_ = false;
   MutableBytes reserved_;
   size_t reserved_ip_header_size_ = 0;
   net::IpAddress hop_;
   Frame spare_frame_;
   HeaderTemplate template_;
-  bool template_is_looped_ = false;
 
   size_t capacity_;
   /// Frames for the host itself are built in the one list, and received from the other.
@@ -173,8 +184,9 @@ class IpHost final : public net::IpLayer {
   FrameList* looped_ = &loop_lists_.back();
   uint32_t bursts_until_look_ = 0;
 
-  /// This is kAtOnce from a frame's commit to the next flush.
-  Time retry_ = kAtOnce;
+  /// `flush` has no work before this time. Whatever gives it some brings this forward.
+  Time due_ = kAtOnce;
+  bool has_unsent_ = true;
   Time next_link_check_ = kAtOnce;
   bool link_is_up_ = true;
 

@@ -1,10 +1,11 @@
 // The half of IpHost that takes frames in: each is passed up, answered, or dropped for a reason.
 
+#include "stack/link/ethernet/ip_host_input.hpp"
+
 #include <utility>
 
 #include "stack/base/log.hpp"
 #include "stack/base/rarely.hpp"
-#include "stack/link/ethernet/ip_host.hpp"
 #include "stack/net/checksum.hpp"
 
 namespace softrnic::link {
@@ -29,39 +30,6 @@ bool is_extension_header(net::Protocol protocol) {
 
 }  // namespace
 
-[[gnu::flatten, gnu::noinline]] size_t IpHost::receive(IpReceiver& receiver, Time now) {
-  if (loopback_->empty()) return receive_from_port(receiver, now);
-  const size_t arrived = bursts_until_look_-- == 0 ? receive_from_port(receiver, now) : 0;
-  looped_->clear();
-  std::swap(looped_, loopback_);
-  accept_burst(looped_->frames(), true, receiver, now);
-  return arrived + looped_->size();
-}
-
-[[gnu::flatten, gnu::noinline]] size_t IpHost::receive_from_port(IpReceiver& receiver, Time now) {
-  const size_t changes = now >= next_link_check_ && check_link(now) ? 1 : 0;
-  PortDivider::Queue* const queue = is_divided() ? settings_.queue : nullptr;
-  const auto end_burst = [](PortDivider::Queue* reading) { reading->end_burst(); };
-  const std::unique_ptr<PortDivider::Queue, decltype(end_burst)> burst(queue);
-  const std::span<const Bytes> frames = port_->receive(now);
-  bursts_until_look_ = frames.empty() ? kLoopedBurstsPerLook : 0;
-  if (frames.empty()) return changes;
-  arrival_.is_second_hand = queue != nullptr && !queue->is_first_hand();
-  accept_burst(frames, false, receiver, now);
-  arrival_.is_second_hand = false;
-  return frames.size();
-}
-
-void IpHost::accept_burst(std::span<const Bytes> frames, bool is_looped, IpReceiver& receiver,
-                          Time now) {
-  for (arrival_.rest = frames; !arrival_.rest.empty();) {
-    arrival_.is_verified = !is_looped && port_->has_verified(frames.size() - arrival_.rest.size());
-    arrival_.frame = arrival_.rest.front();
-    arrival_.rest = arrival_.rest.subspan(1);
-    accept(arrival_.frame, receiver, now);
-  }
-}
-
 [[gnu::cold, gnu::noinline]] void IpHost::count_drop(Drop reason) {
   counters_.drop(reason);
   if (reason == Drop::kTruncated && arrival_.frame.size() > kStandardFrameSize &&
@@ -69,15 +37,6 @@ void IpHost::accept_burst(std::span<const Bytes> frames, bool is_looped, IpRecei
     log(LogLevel::kWarn,
         "frames arrive that are longer than --mtu allows; if a veth passes on unsegmented GSO "
         "packets, run `ethtool -K IF tso off tx-udp-segmentation off` at its other end");
-  }
-}
-
-void IpHost::accept(Bytes frame, IpReceiver& receiver, Time now) {
-  if (net::Datagram* const datagram = precedent_.match(frame)) [[likely]] {
-    datagram->is_verified = arrival_.is_verified;
-    deliver(*datagram, precedent_.protocol(), receiver, now);
-  } else if (const auto drop = accept_unprecedented(frame, receiver, now)) {
-    count_drop(*drop);
   }
 }
 
@@ -106,20 +65,6 @@ void IpHost::accept(Bytes frame, IpReceiver& receiver, Time now) {
   return std::nullopt;
 }
 
-void IpHost::deliver(net::Datagram& datagram, net::Protocol protocol, IpReceiver& receiver,
-                     Time now) {
-  if (is_divided()) {
-    const size_t shard = receiver.shard_of(datagram, protocol);
-    if (shard != settings_.queue->shard()) {
-      return settings_.queue->hand_over(shard, arrival_.frame, arrival_.is_verified);
-    }
-  }
-  const auto drop = receiver.receive(datagram, protocol, arrival_, now);
-  if (!drop) return;
-  if (drop == Drop::kOtherProtocol) reject_unreachable(now);
-  count_drop(*drop);
-}
-
 // Every shard keeps its own neighbours, groups and path MTUs, so each gets what follows.
 
 void IpHost::share_frame() const {
@@ -138,6 +83,7 @@ void IpHost::accept_discovery(const net::Discovery& message, Time now) {
   share_frame();
   forget_routes();
   neighbours_.receive(message, now, !arrival_.is_second_hand);
+  due_ = kAtOnce;
 }
 
 [[gnu::noinline]] bool IpHost::accept_group_message(Bytes packet, net::EtherType type, Time now) {
@@ -145,6 +91,7 @@ void IpHost::accept_discovery(const net::Discovery& message, Time now) {
   if (!message) return false;
   share_frame();
   joined_groups_.receive(*message, now);
+  due_ = kAtOnce;
   return true;
 }
 

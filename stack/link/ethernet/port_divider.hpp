@@ -73,6 +73,13 @@ class PortDivider::Queue final : public FramePort {
   bool offloads_checksums() const override { return port_.offloads_checksums(); }
   void offload_checksum(size_t ethernet_size, size_t ip_size) override;
   void commit() override;
+  size_t reserve_run(size_t size, std::span<uint8_t*> frames) override {
+    return sender_ != nullptr ? sender_->reserve_run(size, frames)
+                              : FrameSender::reserve_run(size, frames);
+  }
+  void commit_run(size_t used) override {
+    sender_ != nullptr ? sender_->commit_run(used) : FrameSender::commit_run(used);
+  }
   bool flush() override;
   bool is_up() override;
   void join(const net::IpAddress& group) override;

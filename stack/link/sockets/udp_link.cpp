@@ -97,14 +97,15 @@ void UdpLink::flush(Time now) {
 }
 
 size_t UdpLink::receive(net::DatagramReceiver& receiver, Time now) {
+  static constexpr net::Burst kAlone;
   const size_t datagrams = ends_->receiver.receive([&](Arrival& arrival) {
     if (!is_for_the_engine(arrival, now)) return;
     auto& [datagram, envelope, was_steered, is_from_lane, burst] = arrival;
     if (only_interfaces_ && std::ranges::count(*only_interfaces_, datagram.flow.interface) == 0) {
       return counters_.drop(Drop::kOtherInterface);
     }
-    if (envelope) return receiver.receive(datagram, now);
-    const size_t followers = receiver.receive_with_followers(datagram, burst, now);
+    const size_t followers =
+        receiver.receive_with_followers(datagram, envelope ? kAlone : burst, now);
     burst.rest = burst.rest.subspan(followers);
     if (datagram.payload.size() >= net::Widening::kLongDatagram)
       ends_->long_datagrams += 1 + followers;

@@ -56,6 +56,15 @@ void Connection::flush(Time now) {
   schedule();
 }
 
+// A segment that leaves at once is still in the cache, and the peer can begin on it. The last one
+// waits for `flush`, which gives it PSH.
+[[gnu::flatten]] void Connection::send_ahead(Time now) {
+  while (!context_->stalled && may_send_data()) {
+    Chunk* const chunk = sender_.next(now);
+    if (chunk == nullptr || sender_.queue().is_last(*chunk) || !send_chunk(*chunk, now)) return;
+  }
+}
+
 void Connection::pause(bool paused) {
   if (std::exchange(paused_, paused) && !paused) schedule_notify();
 }
@@ -70,7 +79,7 @@ void Connection::finish() {
 
 // RFC 9293 section 3.10.5 sends no reset once both ends have closed, but the peer may still be
 // waiting for our data or our FIN.
-void Connection::abort() {
+[[gnu::noinline]] void Connection::abort() {
   user_ = nullptr;
   if (state_ == kTimeWait || state_ == kClosed) return;
   reset_due_ = state_ != kSynSent;
@@ -122,7 +131,7 @@ void Connection::notify(Time now) {
 
 // The window opens only here, and by all that was waiting. That avoids the silly window syndrome
 // (RFC 9293 section 3.8.6.2.2).
-void Connection::deliver_waiting(Time now) {
+[[gnu::noinline]] void Connection::deliver_waiting(Time now) {
   while (user_ != nullptr && !paused_ && reassembly_.waiting() > 0) {
     const Bytes bytes = reassembly_.peek();
     user_->on_data(bytes, now);
@@ -140,7 +149,7 @@ void Connection::enter(State state, Time now) {
   state_since_ = now;
 }
 
-void Connection::close() {
+[[gnu::noinline]] void Connection::close() {
   state_ = kClosed;
   claim_.reset();
   sender_.stop();
@@ -164,7 +173,7 @@ void Connection::schedule() {
 
 // The timers.
 
-void Connection::on_time(Time now) {
+[[gnu::noinline]] void Connection::on_time(Time now) {
   if (now >= linger_deadline()) return close();
   if (now >= keep_alive_deadline()) {
     if (keep_alive_probes_++ == kKeepAliveProbes) return give_up();
@@ -200,7 +209,7 @@ void Connection::give_up() {
 
 // What leaves.
 
-bool Connection::transmit(Time now) {
+[[gnu::flatten, gnu::noinline]] bool Connection::transmit(Time now) {
   if (state_ == kClosed) {
     if (reset_due_) reset_due_ = !send(make_header(sender_.next_sequence(), kRst, now), {}, now);
     return !reset_due_;
@@ -275,7 +284,7 @@ void Connection::request_ack(Time now) {
 }
 
 // SACK blocks travel only here, so that they never take room from a record.
-bool Connection::send_ack(Time now) {
+[[gnu::flatten, gnu::noinline]] bool Connection::send_ack(Time now) {
   Header header = make_header(sender_.next_sequence(), 0, now);
   if (sack_) {
     if (duplicate_) header.sack.push_back(*duplicate_);

@@ -78,6 +78,7 @@ class Connection : public Timer, public SendHook, public NotifyHook {
   void commit() { backlog_ += sender_.queue().commit(); }
   size_t backlog() const { return backlog_; }
   void flush(Time now);
+  void send_ahead(Time now);
   void pause(bool paused);
   void finish();
   void abort();

@@ -67,14 +67,15 @@ void Connection::negotiate(const Header& syn, Time now) {
   }
 }
 
-void Connection::establish(Time now) {
+[[gnu::noinline]] void Connection::establish(Time now) {
   sender_.on_established(mss_ - options_size(), sack_);
   enter(kEstablished, now);
   owes_on_connected_ = !passive_;
   if (finishing_) finish();
 }
 
-std::optional<Drop> Connection::receive_in_syn_sent(const Segment& segment, Time now) {
+[[gnu::noinline]] std::optional<Drop> Connection::receive_in_syn_sent(const Segment& segment,
+                                                                      Time now) {
   const Header& header = segment.header;
   const bool acknowledges_syn =
       sender_.outstanding() > 0 && header.acknowledgment == sender_.next_sequence();
@@ -142,7 +143,7 @@ std::optional<Drop> Connection::receive_synchronized(const Segment& segment, Byt
 }
 
 // RFC 5961 section 3.2. In TIME-WAIT a reset is ignored (RFC 1337).
-std::optional<Drop> Connection::receive_reset(const Header& header, Time now) {
+[[gnu::noinline]] std::optional<Drop> Connection::receive_reset(const Header& header, Time now) {
   if (state_ == kTimeWait) return Drop::kWrongState;
   const auto ahead = uint32_t(header.sequence - expected());
   if (ahead == 0) {
@@ -235,7 +236,7 @@ std::optional<Drop> Connection::receive_text(const Segment& segment, Bytes& in_o
   return std::nullopt;
 }
 
-void Connection::receive_fin(Time now) {
+[[gnu::noinline]] void Connection::receive_fin(Time now) {
   peer_finished_ = true;
   owe_ack(Ack::kWithAnySegment);
   enter(state_ == kEstablished ? kCloseWait : state_ == kFinWait1 ? kClosing : kTimeWait, now);
@@ -243,7 +244,7 @@ void Connection::receive_fin(Time now) {
 
 // RFC 5961 section 7. Data is always answered, since its sender waits for that, and since an ACK
 // for it cannot start a war of ACKs.
-Drop Connection::challenge(Drop reason, const Segment& segment, Time now) {
+[[gnu::noinline]] Drop Connection::challenge(Drop reason, const Segment& segment, Time now) {
   if (!segment.payload.empty() || challenges_.allows(now)) owe_ack(Ack::kOnItsOwn);
   return reason;
 }

@@ -60,7 +60,7 @@ Endpoint::Entry& Endpoint::add(const Flow& outbound, Time now) {
              std::make_shared<Connection>(context_, outbound, initial_numbers_of(key, now))};
 }
 
-void Endpoint::remove(Table::iterator position) {
+[[gnu::noinline]] void Endpoint::remove(Table::iterator position) {
   const Entry& entry = position->second;
   if (entry.listener != nullptr) entry.listener->half_open.erase(entry.place);
   if (entry.connection->state() != kClosed) entry.connection->close();
@@ -71,7 +71,7 @@ void Endpoint::remove(Table::iterator position) {
 }
 
 // The connection's place in the table may have gone to a newer connection.
-void Endpoint::remove(const Connection& connection) {
+[[gnu::noinline]] void Endpoint::remove(const Connection& connection) {
   const auto found = connections_.find(key_of(connection.flow()));
   if (found != connections_.end() && found->second.connection.get() == &connection) remove(found);
 }
@@ -135,7 +135,8 @@ void Endpoint::stop_listening(Listener& listener) {
 }
 
 // RFC 9293 sections 3.10.7.1 and 3.10.7.2.
-std::optional<Drop> Endpoint::receive_unknown(const Flow& flow, const Segment& segment, Time now) {
+[[gnu::noinline]] std::optional<Drop> Endpoint::receive_unknown(const Flow& flow,
+                                                                const Segment& segment, Time now) {
   const Header& header = segment.header;
   const auto id = ports_.table.find_listener(flow.destination_port, flow.destination);
   Listener* const listener = id ? ports_.listeners_by_id.at(*id) : nullptr;
@@ -164,7 +165,7 @@ bool Endpoint::make_room(Listener& listener, Time now) {
 }
 
 // Any data that came with the last ACK is waiting, and `notify` gives it to the new user.
-void Endpoint::hand_over(Entry& entry, Time now) {
+[[gnu::noinline]] void Endpoint::hand_over(Entry& entry, Time now) {
   Listener& listener = *std::exchange(entry.listener, nullptr);
   listener.half_open.erase(entry.place);
   listener.acceptor(std::make_unique<Socket>(*this, entry.connection), now);
@@ -202,7 +203,9 @@ std::optional<Drop> Endpoint::on_error(const DeliveryError& error) {
   return found->second.connection->on_error(error);
 }
 
-size_t Endpoint::notify(Time now) {
+size_t Endpoint::notify(Time now) { return context_.to_notify.empty() ? 0 : notify_all(now); }
+
+[[gnu::noinline]] size_t Endpoint::notify_all(Time now) {
   // Events that a user causes in here wait for the next call, so that this loop ends.
   List<Connection, NotifyTag> batch;
   batch.swap(context_.to_notify);
@@ -216,6 +219,7 @@ void Endpoint::transmit(Time now) {
   ports_.release_departed();
   while (Connection* const connection = context_.turns.pop_due(now)) connection->on_time(now);
   context_.stalled = false;
+  if (!context_.turns.has_ready()) return;
   context_.turns.run_round([this] { return !context_.stalled; },
                            [&](Connection& connection) {
                              if (!connection.transmit(now)) return Turn::kHasMore;

@@ -76,6 +76,7 @@ class Endpoint final : public StreamNetwork {
   void stop_listening(Listener& listener);
   std::optional<Drop> receive_unknown(const Flow& flow, const Segment& segment, Time now);
   bool make_room(Listener& listener, Time now);
+  size_t notify_all(Time now);
   void hand_over(Entry& entry, Time now);
 
   IpLayer& ip_;

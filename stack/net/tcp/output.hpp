@@ -46,7 +46,7 @@ inline bool Output::send(const Flow& flow, const Header& header, Bytes payload, 
   return true;
 }
 
-inline void Output::reject(const Flow& flow, const Segment& segment, Time now) {
+[[gnu::noinline]] inline void Output::reject(const Flow& flow, const Segment& segment, Time now) {
   const Header& cause = segment.header;
   if (cause.has(kRst) || !resets_.allows(now)) return;
   Header reset{cause.destination_port, cause.source_port};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "stack/base/fair_mutex.hpp"
+#include "stack/base/rarely.hpp"
 #include "stack/base/relaxed.hpp"
 #include "stack/net/port_table.hpp"
 
@@ -39,10 +40,12 @@ class PortSpace {
 
   void release_departed() {
     if (!has_departed_) return;
-    const std::lock_guard lock(mutex_);
-    for (const uint32_t id : departed_) release(id);
-    departed_.clear();
-    has_departed_ = false;
+    rarely([this] {
+      const std::lock_guard lock(mutex_);
+      for (const uint32_t id : departed_) release(id);
+      departed_.clear();
+      has_departed_ = false;
+    });
   }
 
   PortTable table;

@@ -26,7 +26,7 @@ std::span<const Range> Reassembly::islands() const {
   return {ring_->islands.data(), ring_->islands.size()};
 }
 
-bool Reassembly::store(Sequence begin, Bytes bytes) {
+[[gnu::noinline]] bool Reassembly::store(Sequence begin, Bytes bytes) {
   if (empty()) {
     ring_ = pool_->take();
     origin_ = next_;

@@ -67,7 +67,7 @@ void begin_option(Writer& out, Option kind, size_t value_size) {
   out.u8(uint8_t(length));
 }
 
-void write_options(Writer& out, const Header& header) {
+[[gnu::noinline]] void write_options(Writer out, const Header& header) {
   if (header.mss) {
     begin_option(out, Option::kMss, 2);
     out.u16(*header.mss);
@@ -86,6 +86,27 @@ void write_options(Writer& out, const Header& header) {
   for (const Range& block : header.sack) {
     out.u32(block.begin.value());
     out.u32(block.end.value());
+  }
+}
+
+bool has_only_timestamps(const Header& header) {
+  return header.timestamps && !header.mss && !header.window_scale && !header.sack_permitted &&
+         header.sack.empty();
+}
+
+// Whole words are stored, so that the checksum can load them back without a stall.
+void write_header(MutableBytes head, const Header& header) {
+  Writer out(head);
+  out.u64(uint64_t{header.source_port} << 48 | uint64_t{header.destination_port} << 32 |
+          header.sequence.value());
+  out.u64(uint64_t{header.acknowledgment.value()} << 32 | head.size() / kWord << 28 |
+          uint64_t{header.flags} << 16 | header.window);
+  if (has_only_timestamps(header)) [[likely]] {
+    out.u64(kPaddedTimestamps);
+    out.u64(uint64_t{header.timestamps->value} << 32 | header.timestamps->echo);
+  } else {
+    out.u32(0);
+    write_options(out, header);
   }
 }
 
@@ -119,28 +140,21 @@ bool checksum_is_right(const Flow& flow, Bytes bytes) {
   return transport_checksum(flow, Protocol::kTcp, bytes) == 0;
 }
 
-// The cursor is a copy, since a byte that is stored might otherwise change it.
-[[gnu::flatten]] void write_unsummed_segment(Writer& whole, const Header& header, Bytes payload) {
-  const size_t header_size = header.size();
-  Writer out(whole.take(header_size + payload.size()));
-  out.u16(header.source_port);
-  out.u16(header.destination_port);
-  out.u32(header.sequence.value());
-  out.u32(header.acknowledgment.value());
-  out.u8(uint8_t(header_size / kWord << 4));
-  out.u8(header.flags);
-  out.u16(header.window);
-  out.u32(0);
-  write_options(out, header);
+void write_unsummed_segment(Writer& out, const Header& header, Bytes payload) {
+  write_header(out.take(header.size()), header);
   out.bytes(payload);
 }
 
 void write_segment(Writer& out, const Flow& flow, const Header& header, Bytes payload) {
-  const MutableBytes head = out.rest().first(header.size());
-  write_unsummed_segment(out, header, {});
-  Writer(head.subspan(kChecksumOffset))
-      .u16(
-          transport_checksum(flow, Protocol::kTcp, head, payload, out.take(payload.size()).data()));
+  const auto write = [&](size_t header_size) {
+    const MutableBytes head = out.take(header_size);
+    write_header(head, header);
+    uint8_t* const copy = out.take(payload.size()).data();
+    Writer(head.subspan(kChecksumOffset))
+        .u16(transport_checksum(flow, Protocol::kTcp, head, payload, copy));
+  };
+  // The compiler knows the size of the usual header.
+  has_only_timestamps(header) ? write(kMinHeaderSize + kTimestampsSize) : write(header.size());
 }
 
 }  // namespace softrnic::net::tcp

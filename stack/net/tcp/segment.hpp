@@ -103,6 +103,6 @@ bool checksum_is_right(const Flow& flow, Bytes bytes);
 /// Writes the header, with the checksum for the addresses in `flow`, and then the payload.
 void write_segment(Writer& out, const Flow& flow, const Header& header, Bytes payload = {});
 /// Writes the segment with a checksum of zero, for the NIC to fill in.
-void write_unsummed_segment(Writer& whole, const Header& header, Bytes payload);
+void write_unsummed_segment(Writer& out, const Header& header, Bytes payload);
 
 }  // namespace softrnic::net::tcp

@@ -1,5 +1,6 @@
 #include "stack/net/tcp/send_queue.hpp"
 
+#include "stack/base/rarely.hpp"
 #include "stack/net/stream.hpp"
 
 namespace softrnic::net::tcp {
@@ -16,9 +17,11 @@ ChunkPool::ChunkPool(size_t chunk_size) : chunk_size_(chunk_size), staging_(Stre
 
 Chunk& ChunkPool::peek() {
   if (free_.empty()) {
-    Chunk& chunk = all_.emplace_back();
-    chunk.storage = std::make_unique_for_overwrite<uint8_t[]>(chunk_size_);
-    free_.push_front(chunk);
+    rarely([this] {
+      Chunk& chunk = all_.emplace_back();
+      chunk.storage = std::make_unique_for_overwrite<uint8_t[]>(chunk_size_);
+      free_.push_front(chunk);
+    });
   }
   return free_.front();
 }
@@ -78,7 +81,7 @@ void SendQueue::mark(Chunk& chunk, Chunk::Status status) {
   chunk.status = status;
 }
 
-void SendQueue::split(Chunk& chunk, size_t size) {
+[[gnu::noinline]] void SendQueue::split(Chunk& chunk, size_t size) {
   const Bytes moved = chunk.payload().subspan(size);
   Chunk& rest = pool_->take();
   std::copy_n(moved.data(), moved.size(), rest.storage.get());

@@ -153,7 +153,7 @@ void Sender::detect_losses(Time now) {
 }
 
 // RFC 6582 section 3.2: the third duplicate shows a loss, and each partial ACK the next.
-void Sender::count_duplicates(bool advanced, bool is_duplicate) {
+[[gnu::noinline]] void Sender::count_duplicates(bool advanced, bool is_duplicate) {
   if (advanced) duplicate_acks_ = 0;
   if (outstanding() == 0) return;
   if (is_duplicate) ++duplicate_acks_;
@@ -165,7 +165,7 @@ void Sender::count_duplicates(bool advanced, bool is_duplicate) {
   }
 }
 
-void Sender::declare_lost(Chunk& chunk) {
+[[gnu::noinline]] void Sender::declare_lost(Chunk& chunk) {
   queue_.mark(chunk, kLost);
   if (chunk.order <= reduced_at_) return;
   reduce_window();
@@ -232,7 +232,7 @@ bool Sender::fits_peer_window(const Chunk& chunk) const {
 
 // RFC 9293 section 3.8.6.2.1. Cutting a chunk costs its alignment, so wait for the window to grow,
 // unless it never was much larger.
-Chunk* Sender::squeeze_into_window(Chunk& chunk, Time now) {
+[[gnu::noinline]] Chunk* Sender::squeeze_into_window(Chunk& chunk, Time now) {
   if (window_ > 0 && (persisted_ || window_ >= largest_window_ / 2)) {
     queue_.split(chunk, window_);
     return &chunk;

@@ -78,7 +78,7 @@ SocketName Socket::remote() const {
   return {connection_->flow().destination, connection_->flow().destination_port};
 }
 
-void Socket::flush(Time now) {
+[[gnu::flatten]] void Socket::flush(Time now) {
   if (connection_) connection_->flush(now);
 }
 

@@ -27,11 +27,12 @@ class Socket final : public Stream {
   SocketName remote() const override;
   size_t segment_size() const override { return connection_ ? connection_->segment_size() : 0; }
 
-  MutableBytes reserve(size_t size) override {
+  [[gnu::flatten]] MutableBytes reserve(size_t size) override {
     return connection_ ? connection_->reserve(size) : MutableBytes();
   }
-  void commit() override { connection_->commit(); }
+  [[gnu::flatten]] void commit() override { connection_->commit(); }
   void flush(Time now) override;
+  void send_ahead(Time now) override { connection_->send_ahead(now); }
   size_t backlog() const override { return connection_ ? connection_->backlog() : 0; }
 
   void pause(bool paused) override;

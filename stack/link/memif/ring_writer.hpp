@@ -1,0 +1,54 @@
+// Has frames built in the buffers of a memif ring.
+#pragma once
+
+#include "stack/base/counters.hpp"
+#include "stack/link/memif/ring_end.hpp"
+
+namespace softrnic::link::memif {
+
+/// The calls are those of a `FrameSender`. A writer that is not connected drops its frames.
+class RingWriter : public RingEnd {
+ public:
+  RingWriter() = default;
+  explicit RingWriter(const std::shared_ptr<const Connection>& connection);
+
+  MutableBytes reserve(size_t size);
+  /// The first of the `frames` has just been reserved. Returns how many of them now are.
+  size_t extend_reservation(std::span<uint8_t*> frames);
+  void commit(Counters& counters, size_t count = 1);
+  void flush() {
+    if (position_ != published_) pass_on();
+  }
+
+ private:
+  /// Bursts are short, so that the peer works on one while we build the next.
+  static constexpr size_t kBurst = 32;
+  static constexpr size_t kBurstBytes = 12 << 10;
+  static constexpr size_t kSlotsAhead = 6;
+
+  /// Returns the whole of an empty slot's buffer.
+  MutableBytes room_in(const Slot& empty) const {
+    return buffer(empty, is_client() ? own_buffer_size_ : empty.length.get());
+  }
+  void look_for_slots() {
+    end_ = std::max(end_, position_ + slots_until_theirs(is_client() ? slots_.size() : 0));
+  }
+  void claim_lines_ahead();
+  void fill_slot(size_t length, uint16_t flags);
+  MutableBytes reserve_after_a_look(size_t size);
+  void spread(Counters& counters);
+  void pass_on();
+
+  /// The slots up to here are known to be empty.
+  size_t end_ = 0;
+  /// The front lines of the buffers up to here have been asked for.
+  size_t claimed_ = 0;
+  size_t unpublished_bytes_ = 0;
+  /// This is the size of the frame that is reserved in a slot, or 0 if that is in `apart_`.
+  size_t reserved_ = 0;
+  std::vector<uint8_t> apart_;
+  /// The frame in `apart_` takes this many slots, or none if it is to be dropped.
+  size_t parts_ = 0;
+};
+
+}  // namespace softrnic::link::memif
