@@ -7,6 +7,7 @@ from bench import floors, rows
 from bench.experiment import BadSample, Experiment, Quantity
 from bench.peers import parse_libfabric, parse_ucx
 from bench.perftest import BadClock, parse
+from bench.placement import Placement
 from bench.rig import Pacer
 from bench.schedule import in_order, run
 from bench.table import table
@@ -104,6 +105,13 @@ def test_one_failed_sample_fails_its_rows_and_no_others():
     lines = table({"all": [Row("a", flaky, sound, Target(">", 1)),
                            Row("b", sound, target=Target(">", 1))]}, results.samples).splitlines()
     assert [line.split()[-1] for line in lines[-2:]] == ["ERROR", "met"]
+
+
+def test_a_sample_counts_only_if_the_cores_were_placed_so_before_and_after():
+    probes, samples = iter([0.24, 0.07, 0.24, 0.07, 0.07]), iter([9, 1])
+    assert Placement(lambda: next(probes), 0, 0.1, pause=0).take(lambda: next(samples)) == 1
+    with pytest.raises(BadSample):
+        Placement(lambda: 0.24, 0, 0.1, patience=0.01, pause=0).take(dict)
 
 
 def test_only_the_first_trials_are_discarded():

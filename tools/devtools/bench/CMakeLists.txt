@@ -7,6 +7,9 @@ target_link_libraries(bare_trains PRIVATE stack_net CLI11::CLI11)
 add_executable(bare_ping_pong bare_ping_pong.cpp)
 target_link_libraries(bare_ping_pong PRIVATE stack_link)
 
+add_executable(bare_rings bare_rings.cpp)
+target_link_libraries(bare_rings PRIVATE stack_link CLI11::CLI11)
+
 add_executable(idle_qps idle_qps.cpp)
 target_link_libraries(idle_qps PRIVATE verbs_handles Boost::headers CLI11::CLI11 Threads::Threads)
 
@@ -18,7 +21,7 @@ add_executable(loop loop.cpp)
 target_link_libraries(loop PRIVATE verbs_handles CLI11::CLI11 Threads::Threads)
 
 add_custom_target(bench_programs
-  DEPENDS bare_ping_pong bare_trains baseline idle_qps loop memory_costs restrictions)
+  DEPENDS bare_ping_pong bare_rings bare_trains baseline idle_qps loop memory_costs restrictions)
 
 if(SOFTRNIC_DPDK)
   pkg_check_modules(dpdk REQUIRED IMPORTED_TARGET libdpdk)

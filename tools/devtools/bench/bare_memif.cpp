@@ -1,5 +1,5 @@
-// What DPDK's memif driver gives without RDMA: the floors for the DPDK link. Each test runs between
-// two processes, with the device arguments that softrnic uses, and prints one number.
+// What DPDK's memif driver gives without RDMA. Each test runs between two processes, with the
+// device arguments that softrnic uses, and prints one number.
 
 #include <rte_ethdev.h>
 #include <sys/mman.h>
@@ -26,6 +26,7 @@ namespace {
 
 constexpr uint16_t kBurst = 32;
 constexpr uint16_t kSmallFrame = 64;
+constexpr uint16_t kPayload = 4096;
 constexpr Duration kPatience = 10s;
 
 using Frames = std::span<rte_mbuf*>;
@@ -44,22 +45,25 @@ void await(const auto& condition, const char* action) {
 /// The only port of this process, with one queue each way. Its thread is pinned to `core`.
 class Port {
  public:
-  Port(const std::string& role, const std::string& socket, unsigned core, uint32_t mtu) {
+  Port(const std::string& role, const std::string& socket, unsigned core) {
     auto spec =
         link::DpdkPortSpec::parse(fmt::format("net_memif0,role={},socket={}", role, socket));
+    const uint32_t mtu = spec.default_mtu();
     spec.complete(mtu, net::IpAddress::loopback(true));
     arguments_ = spec.eal_arguments({fmt::format("--lcores=0@{}", core), "--log-level=critical"});
     arguments_.insert(arguments_.begin(), "bare_memif");
     for (std::string& argument : arguments_) argv_.push_back(argument.data());
     require(rte_eal_init(int(argv_.size()), argv_.data()) >= 0, "start DPDK");
 
+    const link::memif::Options sizes = spec.memif_options(mtu);
+    const auto ring_size = uint16_t(1U << sizes.ring_order);
     const auto room = uint16_t(RTE_PKTMBUF_HEADROOM + spec.buffer_size(mtu));
     pool_ = rte_pktmbuf_pool_create("frames", 1023, 128, 0, room, SOCKET_ID_ANY);
     const rte_eth_conf configuration{};
     require(pool_ != nullptr && rte_eth_dev_get_port_by_name(spec.name.c_str(), &id_) == 0 &&
                 rte_eth_dev_configure(id_, 1, 1, &configuration) == 0 &&
-                rte_eth_rx_queue_setup(id_, 0, spec.ring_size(), 0, nullptr, pool_) == 0 &&
-                rte_eth_tx_queue_setup(id_, 0, spec.ring_size(), 0, nullptr) == 0,
+                rte_eth_rx_queue_setup(id_, 0, ring_size, 0, nullptr, pool_) == 0 &&
+                rte_eth_tx_queue_setup(id_, 0, ring_size, 0, nullptr) == 0,
             "set up the port");
   }
 
@@ -125,36 +129,6 @@ double repeat_for(Duration length, const auto& send_burst) {
   }
 }
 
-/// The frames of an 8-byte SEND on RoCE, and of its ACK.
-constexpr uint16_t kSendFrame = 66;
-constexpr uint16_t kAckFrame = 62;
-
-void send_one(Port& port, uint16_t size) { port.send(port.allocate(1, size)); }
-
-/// Returns whether a SEND has come. Its ACK then leaves before anything else can.
-bool acknowledge(Port& port) {
-  const Frames frames = port.receive(kBurst);
-  if (frames.empty()) return false;
-  const bool has_message = frames.back()->pkt_len == kSendFrame;
-  release(frames);
-  if (has_message) send_one(port, kAckFrame);
-  return has_message;
-}
-
-/// The median of half a round trip, in microseconds.
-double ping(Port& port, Duration length) {
-  const auto round_trip = [&] {
-    send_one(port, kSendFrame);
-    while (!acknowledge(port)) {
-    }
-  };
-  return time_round_trips(length, round_trip).median;
-}
-
-void echo(Port& port, Message& /*message*/) {
-  if (acknowledge(port)) send_one(port, kSendFrame);
-}
-
 /// Millions of frames a second.
 double send_small_frames(Port& port, Duration length) {
   return repeat_for(length, [&] { port.send(port.allocate(kBurst, kSmallFrame)); }) * kBurst / 1e6;
@@ -163,7 +137,6 @@ double send_small_frames(Port& port, Duration length) {
 void discard(Port& port, Message& /*message*/) { release(port.receive(kBurst)); }
 
 /// Gb/s of payload. A frame is one payload and its CRC.
-template <uint16_t kPayload>
 double send_payloads(Port& port, Duration length) {
   Message message;
   const auto send_burst = [&] {
@@ -179,7 +152,6 @@ double send_payloads(Port& port, Duration length) {
   return repeat_for(length, send_burst) * kBurst * kPayload * 8 / 1e9;
 }
 
-template <uint16_t kPayload>
 void place_payloads(Port& port, Message& message) {
   const Frames frames = port.receive(kBurst);
   for (const rte_mbuf* frame : frames) {
@@ -191,18 +163,9 @@ void place_payloads(Port& port, Message& message) {
   release(frames);
 }
 
-/// The frame of an 8-byte WRITE on RoCE has this much before its CRC.
-constexpr uint16_t kSmallWrite = 78;
-
-/// Millions of frames a second.
-double send_small_writes(Port& port, Duration length) {
-  return send_payloads<kSmallWrite>(port, length) * 1e3 / (8 * kSmallWrite);
-}
-
 struct Test {
   double (*client)(Port&, Duration);
   void (*serve_burst)(Port&, Message&);
-  uint32_t mtu = 4200;
 };
 
 /// In memory that both processes share. Neither may exit while the other is in a burst, because
@@ -226,11 +189,11 @@ double measure(const Test& test, const std::string& socket, Duration length) {
   const pid_t server = checked(fork(), "fork");
   if (server == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    Port port("server", socket, cores.second(), test.mtu);
+    Port port("server", socket, cores.second());
     serve(test, port, stage);
     _exit(0);
   }
-  Port port("client", socket, cores.first(), test.mtu);
+  Port port("client", socket, cores.first());
   await([&] { return stage == Stage::kListening; }, "find the server");
   port.start();
   await([&] { return port.is_up(); }, "reach the server");
@@ -246,12 +209,8 @@ double measure(const Test& test, const std::string& socket, Duration length) {
 
 int main(int argc, char** argv) try {
   using namespace softrnic::bench;
-  const std::map<std::string, Test> tests{
-      {"ping-pong", {ping, echo}},
-      {"packet-rate", {send_small_frames, discard}},
-      {"small-writes", {send_small_writes, place_payloads<kSmallWrite>}},
-      {"copy-and-crc", {send_payloads<4096>, place_payloads<4096>}},
-      {"copy-and-crc-1500", {send_payloads<1024>, place_payloads<1024>, 1500}}};
+  const std::map<std::string, Test> tests{{"packet-rate", {send_small_frames, discard}},
+                                          {"copy-and-crc", {send_payloads, place_payloads}}};
   CLI::App app("Measures DPDK's memif driver.");
   std::string name;
   app.add_option("TEST", name)->required()->check(CLI::IsMember(tests));

@@ -1,16 +1,19 @@
 """Measures perftest on each link beside floors and peers, in interleaved rounds."""
 
 import argparse
+import dataclasses
 import json
 import os
 import re
 import resource
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from bench import rows
+from bench import floors, rows
 from bench.curves import curves
+from bench.placement import Placement
 from bench.record import record
 from bench.rig import Pacer, Rig
 from bench.schedule import in_order, run
@@ -38,6 +41,9 @@ def make_parser() -> argparse.ArgumentParser:
         help="the measured time of one sample (default: 0.5)")
     add("--only", type=pattern, default="", metavar="REGEX",
         help="the rows and curves whose line in --list matches, in any case")
+    add("--cache-line", type=float, nargs=2, metavar=("LEAST", "MOST"),
+        help="keep only the samples before and after which a cache line takes so many microseconds "
+             "between the cores")
     add("--list", action="store_true", help="name what would be measured, and stop")
     add("--guests", action="store_true",
         help="also compare with rxe and siw between two QEMU guests; slow, and needs root")
@@ -90,6 +96,11 @@ def add_neighbours(network: Network) -> list[Host]:
     return hosts
 
 
+def cache_line_probe(rig: Rig) -> Callable[[], float]:
+    brief = dataclasses.replace(rig, pacer=Pacer(0.01))
+    return lambda: floors.CACHE_LINE.experiment.sample(brief)[floors.CACHE_LINE.quantity]
+
+
 def main() -> int:
     parser = make_parser()
     arguments = parser.parse_args()
@@ -113,7 +124,8 @@ def main() -> int:
     with Network() as network, tempfile.TemporaryDirectory() as directory:
         rig = Rig(network.add_host_if_allowed(), arguments.build.resolve() / "bin/softrnic",
                   Path(directory), Pacer(arguments.seconds), add_neighbours(network))
-        results = run(experiments, rig, arguments.rounds, arguments.verbose)
+        placement = arguments.cache_line and Placement(cache_line_probe(rig), *arguments.cache_line)
+        results = run(experiments, rig, arguments.rounds, arguments.verbose, placement)
 
     if sections:
         print(table(sections, results.samples))

@@ -49,12 +49,11 @@ VETH_STREAM = floor("TCP stream on the veth", "baseline", "tcp-stream-between-ho
                     Quantity.BANDWIDTH)
 VETH_FPDUS = floor("bare FPDUs", "baseline", "fpdus-between-hosts", Quantity.BANDWIDTH)
 GSO_STREAM = floor("UDP GSO stream", "baseline", "udp-gso-stream", Quantity.BANDWIDTH)
-MEMIF_PING_PONG = floor("bare memif ping-pong", "bare_memif", "ping-pong", Quantity.MEDIAN)
 MEMIF_RATE = floor("bare memif small frames", "bare_memif", "packet-rate", Quantity.RATE)
-MEMIF_WRITES = floor("bare memif, small WRITEs", "bare_memif", "small-writes", Quantity.RATE)
 MEMIF_STREAM = floor("bare memif, copy and CRC", "bare_memif", "copy-and-crc", Quantity.BANDWIDTH)
-MEMIF_1500_STREAM = floor("bare memif at MTU 1500", "bare_memif", "copy-and-crc-1500",
-                          Quantity.BANDWIDTH)
+RING_PING_PONG = floor("bare ping-pong in place", "bare_rings", "ping-pong", Quantity.MEDIAN)
+RING_WRITES = floor("bare small WRITEs in place", "bare_rings", "small-writes", Quantity.RATE)
+RING_FPDUS = floor("bare FPDUs in place", "bare_rings", "fpdus", Quantity.BANDWIDTH)
 LONG_TRAINS = floor("bare trains of 64 KiB WRITEs", "bare_trains", "long-between-hosts",
                     Quantity.BANDWIDTH)
 SHORT_TRAINS = floor("bare trains of 4 KiB WRITEs", "bare_trains", "short-between-hosts",

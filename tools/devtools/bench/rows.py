@@ -150,8 +150,7 @@ def basic_marks() -> Iterator[Row]:
 
 def beside_floors() -> Iterator[Row]:
     """Where a target is out of a bare program's reach too, this is what is left to gain."""
-    for transport in TRANSPORTS:
-        yield row(bandwidth(MEMIF_1500, transport), floors.MEMIF_1500_STREAM, at_least(0.75))
+    yield row(bandwidth("memif", IWARP), floors.RING_FPDUS, at_least(0.75))
     for program, size, floor in (("ib_write_bw", LARGE, floors.LONG_TRAINS),
                                  ("ib_read_bw", LARGE, floors.LONG_TRAINS),
                                  ("ib_write_bw", 4 << 10, floors.SHORT_TRAINS)):
@@ -159,8 +158,8 @@ def beside_floors() -> Iterator[Row]:
         yield row(Perftest(VETH, IWARP, program, size)[Quantity.BANDWIDTH], floors.VETH_FPDUS,
                   at_least(0.75))
     for transport in TRANSPORTS:
-        yield row(send_latency("memif", transport), floors.MEMIF_PING_PONG, at_most(1.25))
-    yield row(message_rate("memif", ROCE), floors.MEMIF_WRITES, at_least(0.75))
+        yield row(send_latency("memif", transport), floors.RING_PING_PONG, at_most(1.25))
+    yield row(message_rate("memif", ROCE), floors.RING_WRITES, at_least(0.75))
 
 
 def without_targets() -> Iterator[Row]:

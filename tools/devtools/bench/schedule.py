@@ -1,6 +1,7 @@
 """Runs experiments in interleaved rounds, and keeps their samples."""
 
 import contextlib
+import functools
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 
 from bench.experiment import Experiment, Figure
 from bench.guests import two_guests
+from bench.placement import Placement
 from bench.rig import Rig
 
 FAILURES = (RuntimeError, OSError, ValueError, subprocess.SubprocessError)
@@ -39,7 +41,7 @@ def in_order(groups: Iterable[Sequence[Figure]]) -> list[Experiment]:
 
 
 def run_rounds(experiments: Sequence[Experiment], rig: Rig, rounds: int, results: Results,
-               verbose: bool) -> None:
+               verbose: bool, placement: Placement | None) -> None:
     for number in range(1, rounds + 1):
         print(f"round {number} of {rounds}", file=sys.stderr)
         for experiment in experiments:
@@ -47,7 +49,8 @@ def run_rounds(experiments: Sequence[Experiment], rig: Rig, rounds: int, results
                 continue
             start = time.monotonic()
             try:
-                sample = experiment.sample(rig)
+                take = functools.partial(experiment.sample, rig)
+                sample = placement.take(take) if placement else take()
             except FAILURES as error:
                 results.fail(experiment, error)
                 continue
@@ -59,7 +62,8 @@ def run_rounds(experiments: Sequence[Experiment], rig: Rig, rounds: int, results
                       file=sys.stderr)
 
 
-def run(experiments: Sequence[Experiment], rig: Rig, rounds: int, verbose: bool) -> Results:
+def run(experiments: Sequence[Experiment], rig: Rig, rounds: int, verbose: bool,
+        placement: Placement | None = None) -> Results:
     """First those on this host, then those of each pair of guests: even idle guests disturb."""
     results = Results()
     for driver in sorted({each.guest_driver for each in experiments}, key=lambda name: name or ""):
@@ -68,7 +72,7 @@ def run(experiments: Sequence[Experiment], rig: Rig, rounds: int, verbose: bool)
             print(f"booting two guests with {driver}", file=sys.stderr)
         try:
             with two_guests(rig, driver, rounds) if driver else contextlib.nullcontext(rig) as here:
-                run_rounds(stage, here, rounds, results, verbose)
+                run_rounds(stage, here, rounds, results, verbose, placement)
         except FAILURES as error:
             for experiment in stage:
                 results.fail(experiment, error)
