@@ -1,6 +1,8 @@
 // Builds packets in a link's buffers, during one round of transmission.
 #pragma once
 
+#include <array>
+
 #include "rocev2/qp/path.hpp"
 #include "rocev2/wire/icrc.hpp"
 #include "rocev2/wire/packet.hpp"
@@ -54,9 +56,35 @@ class Outbox {
     return send(path, headers, 0, [](MutableBytes) { return true; });
   }
 
- private:
-  friend class RunOutbox;
+  /// Sends up to `most` packets of one size, with two calls to the link for a whole run of them.
+  /// `build(packet, index)` writes all but the ICRC, or returns false to end the run. Returns how
+  /// many have been sent.
+  template <typename Build>
+  uint32_t send_run(const Path& path, size_t size, uint32_t most, Build build) {
+    std::array<net::Room, net::kLongestRun> rooms;
+    uint32_t count = 0;
+    for (bool goes_on = true; goes_on && count != most;) {
+      const auto wanted = std::span(rooms).first(std::min<size_t>(most - count, rooms.size()));
+      const size_t reserved = sender_.reserve_run(path.flow_id, path.flow, size, now_, wanted);
+      if (reserved == 0) {
+        blocked_ = true;
+        break;
+      }
+      size_t used = 0;
+      for (; used != reserved && build(MutableBytes(rooms[used].payload, size), count); ++used)
+        ++count;
+      // The CRC of a packet that had only just been written would wait for its stores.
+      for (const net::Room& room : wanted.first(used))
+        path.icrc.seal({room.payload, size}, room.ip_id);
+      sender_.commit_run(used);
+      goes_on = used == reserved;
+    }
+    sent_ += count;
+    bytes_ += count * size;
+    return count;
+  }
 
+ private:
   net::DatagramSender& sender_;
   Counters& counters_;
   Time now_;

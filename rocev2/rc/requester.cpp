@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "rocev2/qp/data_headers.hpp"
-#include "rocev2/qp/run_outbox.hpp"
 #include "rocev2/wire/timing.hpp"
 
 namespace softrnic::roce {
@@ -32,6 +31,11 @@ bool is_plain(const rdma::SendWqe& wqe) {
 
 bool is_like(const rdma::SendWqe& wqe, const rdma::SendWqe& model) {
   return wqe.opcode == model.opcode && wqe.length == model.length && is_plain(wqe);
+}
+
+std::span<rdma::SendWqe> alike_front(std::span<rdma::SendWqe> wqes) {
+  const auto is_alike = [&](const rdma::SendWqe& wqe) { return is_like(wqe, wqes.front()); };
+  return {wqes.begin(), std::find_if_not(wqes.begin() + 1, wqes.end(), is_alike)};
 }
 
 }  // namespace
@@ -292,15 +296,16 @@ void Requester::assign(rdma::SendWqe& wqe, uint32_t packets) {
 }
 
 bool Requester::asks_for_ack(const rdma::SendWqe& wqe, bool ends_message) const {
-  return (ends_message && !shares_next_ack(wqe)) || has_gone_long_unasked();
+  return (ends_message && !shares_next_ack(wqe, cursor_)) ||
+         since_ack_request_ + 1 >= most_unasked();
 }
 
 // Nobody waits for an unsignalled message, so the ACK of the one right behind it will do.
-bool Requester::shares_next_ack(const rdma::SendWqe& wqe) const {
-  if (is_signalled(wqe) || cursor_ + 1 >= sends_.tail() || qp_.state() != IBV_QPS_RTS) {
+bool Requester::shares_next_ack(const rdma::SendWqe& wqe, uint64_t position) const {
+  if (is_signalled(wqe) || position + 1 >= sends_.tail() || qp_.state() != IBV_QPS_RTS) {
     return false;
   }
-  const rdma::SendWqe& next = sends_[cursor_ + 1];
+  const rdma::SendWqe& next = sends_[position + 1];
   return !next.is_answered() && !next.is_local() && (next.flags & IBV_SEND_FENCE) == 0;
 }
 
@@ -325,44 +330,63 @@ template <Opcode kOpcode>
 uint32_t Requester::send_whole(rdma::SendWqe& wqe, uint32_t most, Outbox& out) {
   if (cursor_ + 1 != sends_.tail() && is_like(sends_[cursor_ + 1], wqe))
     return send_alike<kOpcode>(wqe, most, out);
-  return send_new<kOpcode>(out, wqe, wqe.length, most == 1 || asks_for_ack(wqe, true), out.now())
-             ? 1
-             : 0;
+  assign(wqe, 1);
+  Headers headers{.opcode = kOpcode, .psn = first_psn_ + next_};
+  headers.ack_request = most == 1 || asks_for_ack(wqe, true);
+  headers.remote = {wqe.remote.address, wqe.remote.rkey, wqe.length};
+  if (!send_packet(out, headers, wqe, 0, wqe.length)) return 0;
+  since_ack_request_ = headers.ack_request ? 0 : since_ack_request_ + 1;
+  if (headers.ack_request) early_.on_sent(next_, out.now());
+  sent_ = ++next_;
+  ++cursor_;
+  return 1;
 }
 
+// A store to a packet might change any member, for all that the compiler knows. So the loop works
+// on copies, and the members are brought up to date after it.
 template <Opcode kOpcode>
-uint32_t Requester::send_alike(const rdma::SendWqe& model, uint32_t most, Outbox& out) {
+uint32_t Requester::send_alike(rdma::SendWqe& model, uint32_t most, Outbox& out) {
   constexpr bool kAreWhole = info_of(kOpcode).has(kOnly);
   const uint32_t size = kAreWhole ? model.length : path_.mtu;
-  const auto limit = uint32_t(
-      std::min<uint64_t>(most, kAreWhole ? sends_.tail() - cursor_ : assigned_ - 1 - next_));
-  RunOutbox run(out, path_, packet_size(kOpcode, size), limit);
-  uint32_t count = 0;
-  for (bool goes_on = true; goes_on && run.make_room(); ++count) {
-    rdma::SendWqe& wqe = sends_[cursor_];
-    goes_on = count + 1 != limit && (!kAreWhole || is_like(sends_[cursor_ + 1], model));
-    const bool asks = goes_on ? (kAreWhole && is_signalled(wqe)) || has_gone_long_unasked()
-                              : count + 1 == most || asks_for_ack(wqe, kAreWhole);
-    if (!send_new<kOpcode>(run, wqe, size, asks, out.now())) break;
-  }
-  return count;
-}
+  const auto wqes = kAreWhole ? alike_front(sends_.run_from(cursor_, most)) : std::span(&model, 1);
+  const auto limit =
+      uint32_t(kAreWhole ? wqes.size() : std::min<uint64_t>(most, assigned_ - 1 - next_));
+  const bool last_asks =
+      limit == most || (kAreWhole && !shares_next_ack(wqes.back(), cursor_ + limit - 1));
+  const uint64_t start = kAreWhole ? 0 : (next_ - model.position) * size;
+  const Psn first_psn = first_psn_ + next_;
+  const uint32_t remote_qp = path_.remote_qp;
+  const uint32_t unasked_limit = most_unasked();
+  const rdma::Grant* const grant = qp_.grant_of(model);
+  uint32_t unasked = since_ack_request_;
+  auto fault = rdma::AccessFault::kNone;
 
-// Sends a whole message, or one from the middle of a long one, for the first time.
-template <Opcode kOpcode>
-bool Requester::send_new(auto& out, rdma::SendWqe& wqe, uint32_t size, bool asks, Time now) {
-  constexpr bool kIsWhole = info_of(kOpcode).has(kOnly);
-  if (kIsWhole) assign(wqe, 1);
-  Headers headers{.opcode = kOpcode, .psn = first_psn_ + next_};
-  headers.ack_request = asks;
-  headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
-  const uint64_t offset = kIsWhole ? 0 : (next_ - wqe.position) * size;
-  if (!send_packet(out, headers, wqe, offset, size)) return false;
-  since_ack_request_ = headers.ack_request ? 0 : since_ack_request_ + 1;
-  if (headers.ack_request) early_.on_sent(next_, now);
-  sent_ = ++next_;
-  if (kIsWhole) ++cursor_;
-  return true;
+  const auto build = [&](MutableBytes packet, uint32_t index) {
+    const rdma::SendWqe& wqe = wqes[kAreWhole ? index : 0];
+    Headers headers{.opcode = kOpcode, .psn = first_psn + index};
+    headers.destination_qp = remote_qp;
+    headers.ack_request = (kAreWhole && is_signalled(wqe)) || unasked + 1 >= unasked_limit ||
+                          (last_asks && index + 1 == limit);
+    headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
+    const uint64_t offset = kAreWhole ? 0 : start + uint64_t{index} * size;
+    fault = qp_.gather(wqe, offset, write_packet(packet, headers, size), grant);
+    if (fault != rdma::AccessFault::kNone) return false;
+    unasked = headers.ack_request ? 0 : unasked + 1;
+    if (headers.ack_request) early_.on_sent(next_ + index, out.now());
+    return true;
+  };
+  const uint32_t count = out.send_run(path_, packet_size(kOpcode, size), limit, build);
+
+  since_ack_request_ = unasked;
+  sent_ = next_ += count;
+  if (kAreWhole) {
+    for (uint64_t position = assigned_; rdma::SendWqe & wqe : wqes.first(count))
+      wqe.position = position++;
+    assigned_ += count;
+    started_ = cursor_ += count;
+  }
+  qp_.check_send_access(cursor_, fault);
+  return count;
 }
 
 [[gnu::flatten, gnu::noinline]] uint32_t Requester::send_any(rdma::SendWqe& wqe, bool ends_turn,
@@ -434,8 +458,8 @@ uint32_t Requester::send_data(const rdma::SendWqe& wqe, uint64_t number, bool as
   return packets;
 }
 
-bool Requester::send_packet(auto& out, Headers& headers, const rdma::SendWqe& wqe, uint64_t offset,
-                            uint32_t size) {
+bool Requester::send_packet(Outbox& out, Headers& headers, const rdma::SendWqe& wqe,
+                            uint64_t offset, uint32_t size) {
   const auto gather = [&](MutableBytes payload) {
     return qp_.check_send_access(cursor_, qp_.gather(wqe, offset, payload));
   };

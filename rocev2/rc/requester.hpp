@@ -65,23 +65,21 @@ class Requester {
   void assign(rdma::SendWqe& wqe, uint32_t packets);
   bool asks_for_ack(const rdma::SendWqe& wqe, bool ends_message) const;
   /// A packet asks in mid-message too, so that the window opens again before it has closed.
-  bool has_gone_long_unasked() const { return since_ack_request_ + 1 >= window_.size() / 2; }
+  uint32_t most_unasked() const { return window_.size() / 2; }
   bool is_signalled(const rdma::SendWqe& wqe) const {
     return (wqe.flags & IBV_SEND_SIGNALED) != 0 || qp_.setup().signal_all;
   }
-  bool shares_next_ack(const rdma::SendWqe& wqe) const;
+  bool shares_next_ack(const rdma::SendWqe& wqe, uint64_t position) const;
   uint32_t send_from(rdma::SendWqe& wqe, uint32_t most, Outbox& out);
   template <Opcode kOpcode>
   uint32_t send_whole(rdma::SendWqe& wqe, uint32_t most, Outbox& out);
   template <Opcode kOpcode>
-  [[gnu::flatten, gnu::noinline]] uint32_t send_alike(const rdma::SendWqe& model, uint32_t most,
+  [[gnu::flatten, gnu::noinline]] uint32_t send_alike(rdma::SendWqe& model, uint32_t most,
                                                       Outbox& out);
-  template <Opcode kOpcode>
-  bool send_new(auto& out, rdma::SendWqe& wqe, uint32_t size, bool asks, Time now);
   uint32_t send_any(rdma::SendWqe& wqe, bool ends_turn, Outbox& out);
   uint32_t send_data(const rdma::SendWqe& wqe, uint64_t number, bool asks, Outbox& out);
   uint32_t send_fetch(const rdma::SendWqe& wqe, Outbox& out);
-  bool send_packet(auto& out, Headers& headers, const rdma::SendWqe& wqe, uint64_t offset,
+  bool send_packet(Outbox& out, Headers& headers, const rdma::SendWqe& wqe, uint64_t offset,
                    uint32_t size);
 
   uint64_t end_of(const rdma::SendWqe& wqe) const {

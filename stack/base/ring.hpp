@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 namespace softrnic {
 
@@ -36,6 +37,11 @@ class Ring {
   const T& operator[](uint64_t position) const { return entries_[slot(position)]; }
   T& front() { return (*this)[head_]; }
   const T& front() const { return (*this)[head_]; }
+  /// Returns at most so many of the entries from `position` on, as far as they lie side by side.
+  std::span<T> run_from(uint64_t position, size_t most) {
+    return {&(*this)[position],
+            std::min({most, size_t(tail_ - position), slots() - slot(position)})};
+  }
 
   /// The entry that `push()` will add, so that it can be filled where it lies.
   T& next() { return (*this)[tail_]; }

@@ -14,14 +14,15 @@
 
 namespace softrnic::memory {
 
+/// A plain copy reads a region's pages into the one, or writes the other into them.
+struct OtherEnd {
+  uint8_t* to = nullptr;
+  const uint8_t* from = nullptr;
+};
+
 class Pin {
  public:
   enum class Use : uint8_t { kRead, kWrite };
-  /// A plain copy reads the pages into the one, or writes the other into them.
-  struct OtherEnd {
-    uint8_t* to = nullptr;
-    const uint8_t* from = nullptr;
-  };
 
   /// The range must not be empty.
   Pin(Range range, bool writable);

@@ -17,14 +17,12 @@ class Batching {
   static constexpr Duration kRapidPostGap = 300ns;
   /// On a polled link the gap includes the sending of a lone packet.
   static constexpr Duration kRapidPolledGap = 500ns;
-  /// A system call is worth a long batch. A polled link is better off feeding its peer early.
+  /// A longer batch would leave the peer idle.
   static constexpr size_t kLongestBatch = 48;
-  static constexpr size_t kLongestPolledBatch = 32;
 
   /// An `overhead` in each post must not make a stream look like an exchange.
   explicit Batching(bool link_is_polled = false, Duration overhead = {})
-      : longest_(link_is_polled ? kLongestPolledBatch : kLongestBatch),
-        rapid_gap_((link_is_polled ? kRapidPolledGap : kRapidPostGap) + overhead) {}
+      : rapid_gap_((link_is_polled ? kRapidPolledGap : kRapidPostGap) + overhead) {}
 
   struct Post {
     /// The send queue held this many work requests before.
@@ -39,7 +37,7 @@ class Batching {
   bool holds(Post post, bool is_driving, ReadClock clock) {
     ++posts_;
     if (is_driving && (waiting_ != 0 || post.backlog >= kPostsInAStream || had_long_run_)) {
-      if (++waiting_ < (post.is_awaited ? 2 * kPostsInAStream : longest_)) return true;
+      if (++waiting_ < (post.is_awaited ? 2 * kPostsInAStream : kLongestBatch)) return true;
       is_streaming_ = rapid_posts_ >= kPostsInAStream;
       return false;
     }
@@ -71,7 +69,6 @@ class Batching {
   /// After this many posts between two polls, the next post is taken to begin as many.
   static constexpr size_t kLongRun = 4 * kPostsInAStream;
 
-  size_t longest_;
   Duration rapid_gap_;
   size_t waiting_ = 0;
   size_t posts_ = 0;

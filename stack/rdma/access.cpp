@@ -12,6 +12,7 @@
 
 #include "stack/base/copy.hpp"
 #include "stack/base/linux.hpp"
+#include "stack/base/prefetch.hpp"
 #include "stack/base/rarely.hpp"
 #include "stack/base/uninterrupted.hpp"
 #include "stack/memory/pin.hpp"
@@ -53,7 +54,6 @@ void store(MutableBytes to, Bytes from, Order order) {
 // page.
 void prefetch_behind(Bytes part) {
   constexpr size_t kLong = 1024;
-  constexpr size_t kCacheLine = 64;
   if (part.size() < kLong) return;
   const auto end = reinterpret_cast<uintptr_t>(part.data()) + part.size();
   for (size_t ahead = 0; ahead < 8 * kCacheLine; ahead += kCacheLine) {
@@ -82,7 +82,7 @@ void prefetch_behind(Bytes part) {
 /// Calls `touch(part, offset)` on the memory behind `bytes`, which are some of the access's.
 template <typename Touch>
 AccessFault touch_memory(const Access& access, MutableBytes bytes, Use use, const Touch& touch,
-                         const memory::Pin::OtherEnd other_end = {}) {
+                         const memory::OtherEnd other_end = {}) {
   const auto range = memory::Range::of(bytes);
   if (access.pin != nullptr) {
     if (access.pin->visit(range, use, *access.is_granted, touch, other_end))

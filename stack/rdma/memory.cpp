@@ -76,7 +76,11 @@ Grant* KeyTable::find_index(uint32_t key) const {
 
 Access ProtectionDomain::access(uint32_t key, uint64_t iova, uint64_t length, unsigned rights,
                                 uint32_t qp, Order order) const {
-  const Grant* const grant = keys_.find(key);
+  return access_by(keys_.find(key), iova, length, rights, qp, order);
+}
+
+Access ProtectionDomain::access_by(const Grant* grant, uint64_t iova, uint64_t length,
+                                   unsigned rights, uint32_t qp, Order order) const {
   if (grant == nullptr || !grant->valid) return {{}, AccessFault::kUnknownKey};
   if (grant->domain != this) return {{}, AccessFault::kOtherDomain};
   if (grant->kind != Grant::Kind::kRegion) {
@@ -122,10 +126,14 @@ AccessFault ProtectionDomain::for_each_piece(SgeList list, uint64_t offset, size
   return AccessFault::kNone;
 }
 
-AccessFault ProtectionDomain::gather(SgeList list, uint64_t offset, MutableBytes to) const {
+AccessFault ProtectionDomain::gather(SgeList list, uint64_t offset, MutableBytes to,
+                                     const Grant* likely) const {
   if (list.size() != 1) return gather_pieces(list, offset, to);
   if (to.empty()) return AccessFault::kNone;
-  return access(list[0].lkey, list[0].addr, list[0].length, 0).read(offset, to);
+  const ibv_sge& sge = list.front();
+  const Grant* const grant =
+      likely != nullptr && likely->key == sge.lkey ? likely : keys_.find(sge.lkey);
+  return access_by(grant, sge.addr, sge.length, 0, 0, Order::kRelaxed).read(offset, to);
 }
 
 AccessFault ProtectionDomain::scatter(SgeList list, uint64_t offset, Bytes from,

@@ -96,7 +96,7 @@ class KeyTable {
 
 using SgeList = std::span<const ibv_sge>;
 
-/// Keys are looked up afresh for every packet, so one stops working the moment it is deregistered.
+/// Keys are checked afresh for every packet, so one stops working the moment it is deregistered.
 class ProtectionDomain {
  public:
   explicit ProtectionDomain(KeyTable& keys) : keys_(keys) {}
@@ -109,7 +109,9 @@ class ProtectionDomain {
                 Order order = Order::kLastByteLast) const;
   AccessFault check(SgeList list, unsigned rights) const;
   /// Copies part of the message that `list` describes. The part must lie within the message.
-  AccessFault gather(SgeList list, uint64_t offset, MutableBytes to) const;
+  /// The list's key need not be looked up if it is that of the `likely` grant.
+  AccessFault gather(SgeList list, uint64_t offset, MutableBytes to,
+                     const Grant* likely = nullptr) const;
   AccessFault scatter(SgeList list, uint64_t offset, Bytes from, Order order) const;
 
   /// An invalidator is whoever asks for a key to be put out of use.
@@ -127,6 +129,8 @@ class ProtectionDomain {
   size_t users = 0;
 
  private:
+  Access access_by(const Grant* grant, uint64_t iova, uint64_t length, unsigned rights, uint32_t qp,
+                   Order order) const;
   AccessFault gather_pieces(SgeList list, uint64_t offset, MutableBytes to) const;
   AccessFault scatter_pieces(SgeList list, uint64_t offset, Bytes from, Order order) const;
   template <typename Copy>

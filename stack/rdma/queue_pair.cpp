@@ -239,8 +239,9 @@ std::optional<Refusal> QueuePair::post(const ibv_recv_wr& request) {
   return std::nullopt;
 }
 
-AccessFault QueuePair::gather(const SendWqe& wqe, uint64_t offset, MutableBytes to) const {
-  if (wqe.inline_data == nullptr) return domain().gather(wqe.list(), offset, to);
+AccessFault QueuePair::gather(const SendWqe& wqe, uint64_t offset, MutableBytes to,
+                              const Grant* likely) const {
+  if (wqe.inline_data == nullptr) return domain().gather(wqe.list(), offset, to, likely);
   Writer(to).bytes({wqe.inline_data + offset, to.size()});
   return AccessFault::kNone;
 }

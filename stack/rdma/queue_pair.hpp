@@ -106,7 +106,13 @@ class QueuePair {
     return fault == AccessFault::kNone;
   }
   /// Copies part of a SEND's or WRITE's data.
-  AccessFault gather(const SendWqe& wqe, uint64_t offset, MutableBytes to) const;
+  AccessFault gather(const SendWqe& wqe, uint64_t offset, MutableBytes to,
+                     const Grant* likely = nullptr) const;
+  /// Finds what is `likely` for a run of gathers. It lasts only while the shard's lock is held.
+  const Grant* grant_of(const SendWqe& wqe) const {
+    return wqe.inline_data == nullptr && wqe.sge_count == 1 ? domain().keys().find(wqe.sges->lkey)
+                                                            : nullptr;
+  }
   /// Places part of the response to the oldest send, which is a READ or an atomic.
   AccessFault place_response(uint64_t offset, Bytes from) const {
     return domain().scatter(sends_.front().list(), offset, from, order_);

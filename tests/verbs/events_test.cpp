@@ -73,7 +73,7 @@ TEST_F(Verbs, NoPostOrPollIsACancellationPointEvenWithAnEventOrAFailure) {
   post_receive();
   ASSERT_EQ(ibv_req_notify_cq(server_cq.get(), 0), 0);
   const auto on_demand =
-      own(ibv_reg_mr(device.pd.get(), memory.data(), memory.size(), IBV_ACCESS_ON_DEMAND),
+      own(ibv_reg_mr(device.pd.get(), memory.data(), memory.size(), unsigned{IBV_ACCESS_ON_DEMAND}),
           ibv_dereg_mr, "ibv_reg_mr");
   std::vector<ibv_wc_status> statuses;
   std::thread([&] {

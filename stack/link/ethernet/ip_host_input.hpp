@@ -1,6 +1,7 @@
 // The way of a familiar frame through IpHost, compiled for each kind of receiver.
 #pragma once
 
+#include "stack/base/prefetch.hpp"
 #include "stack/link/ethernet/ip_host.hpp"
 
 namespace softrnic::link {
@@ -37,6 +38,7 @@ void IpHost::accept_burst(std::span<const Bytes> frames, bool is_looped, Receive
     arrival_.is_verified = !is_looped && port_->has_verified(frames.size() - arrival_.rest.size());
     arrival_.frame = arrival_.rest.front();
     arrival_.rest = arrival_.rest.subspan(1);
+    if (!is_looped && !arrival_.rest.empty()) prefetch_rest(arrival_.rest.front(), kCacheLine);
     accept(arrival_.frame, receiver, now);
   }
 }

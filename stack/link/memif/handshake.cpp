@@ -103,10 +103,14 @@ std::unique_ptr<Connection> offer_rings(const Channel& server, const Options& op
     const Ring& ring = connection->add_ring(
         place, Descriptor(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")));
     ring.header->cookie = RingHeader::kCookie;
-    for (Slot& slot : ring.slots) {
+    // At even strides, the reader's processor would prefetch the buffers that are being written.
+    // Triangular numbers visit every place of a power of two, each by another stride.
+    for (size_t index = 0; Slot & slot : ring.slots) {
       slot.length = options.buffer_size;
-      slot.offset = uint32_t(std::exchange(offset, offset + stride));
+      slot.offset = uint32_t(offset + index * (index + 1) / 2 % ring.slots.size() * stride);
+      ++index;
     }
+    offset += stride << order;
     server.ask(place, std::array{ring.wake_up.get()});
   }
   connection->to_client.header->flags = RingHeader::kReaderPolls;

@@ -18,7 +18,16 @@ template <typename End>
   const auto frames =
       reader_.end.is_connected() ? reader_.end.receive(counters_) : std::span<const Bytes>();
   if (has_changed && frames.empty()) follow(reader_);
+  if (!frames.empty() && next_buffers_.front() != nullptr) expect_exchange(frames);
   return frames;
+}
+
+// The first frame to follow ours is, as a rule, an ACK. The peer's reply is close behind it, and we
+// shall answer that with an ACK and a request.
+void Port::expect_exchange(std::span<const Bytes> frames) {
+  for (const uint8_t* const buffer : next_buffers_) RingWriter::claim_front(buffer);
+  next_buffers_.front() = nullptr;
+  if (frames.size() == 1) reader_.end.fetch_behind(frames.front());
 }
 
 [[gnu::flatten]] MutableBytes Port::reserve(size_t size) {
@@ -42,7 +51,8 @@ template <typename End>
 }
 
 [[gnu::flatten]] bool Port::flush() {
-  writer_.end.flush();
+  if (writer_.end.flush())
+    next_buffers_ = {writer_.end.buffer_ahead(0), writer_.end.buffer_ahead(1)};
   return true;
 }
 

@@ -5,6 +5,7 @@
 // peer.
 #pragma once
 
+#include "stack/base/relaxed.hpp"
 #include "stack/link/frame_port.hpp"
 #include "stack/link/memif/control.hpp"
 #include "stack/link/memif/ring_reader.hpp"
@@ -37,12 +38,15 @@ class Port final : public FramePort {
 
   template <typename End>
   void follow(Follower<End>& follower);
+  void expect_exchange(std::span<const Bytes> frames);
 
   size_t capacity_;
   Counters& counters_;
   Control control_;
   Follower<RingReader> reader_;
   Follower<RingWriter> writer_;
+  /// The writer's next buffers, from a flush until the next burst arrives.
+  std::array<Relaxed<const uint8_t*>, 2> next_buffers_;
 };
 
 }  // namespace softrnic::link::memif

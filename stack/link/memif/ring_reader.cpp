@@ -1,5 +1,7 @@
 #include "stack/link/memif/ring_reader.hpp"
 
+#include "stack/base/prefetch.hpp"
+
 namespace softrnic::link::memif {
 
 RingReader::RingReader(const std::shared_ptr<const Connection>& connection)
@@ -28,6 +30,18 @@ std::span<const Bytes> RingReader::receive(Counters& counters) {
   }
   position_ += count;
   return std::span(frames_).first(count);
+}
+
+void RingReader::fetch_behind(Bytes latest) const {
+  // The processor needs the byte to learn that this is 0.
+  size_t zero = latest.front();
+  asm("" : "+r"(zero));
+  zero >>= 8;
+  __builtin_prefetch(theirs_ + zero);
+  const Bytes front = buffer(slot(position_), 2 * kCacheLine);
+  if (front.empty()) return;
+  __builtin_prefetch(&front[zero]);
+  __builtin_prefetch(&front[zero + kCacheLine]);
 }
 
 // A client's index runs a whole ring ahead, since it offers the empty buffers.

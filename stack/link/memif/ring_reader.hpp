@@ -13,6 +13,9 @@ class RingReader : public RingEnd {
 
   /// Returns one burst, which is lent until the next call.
   std::span<const Bytes> receive(Counters& counters);
+  /// Fetches the ring's index and the next frame side by side, as soon as `latest` has reached this
+  /// core. Any sooner, the peer would still be writing them.
+  void fetch_behind(Bytes latest) const;
 
  private:
   static constexpr size_t kBurst = 32;

@@ -2,29 +2,16 @@
 
 #include <sys/eventfd.h>
 
-#include "stack/base/prefetch.hpp"
 #include "stack/base/uninterrupted.hpp"
 
 namespace softrnic::link::memif {
-namespace {
-
-/// The reader's core still has the lines of an empty buffer. A short frame's CRC would wait for
-/// them.
-void claim_front(Bytes buffer) {
-  constexpr size_t kCacheLine = 64;
-  if (buffer.size() <= kCacheLine) return;
-  prefetch_for_writing(&buffer.front());
-  prefetch_for_writing(&buffer[kCacheLine]);
-}
-
-}  // namespace
 
 RingWriter::RingWriter(const std::shared_ptr<const Connection>& connection)
     : RingEnd(connection, connection->is_client() ? connection->to_server : connection->to_client) {
 }
 
 MutableBytes RingWriter::reserve(size_t size) {
-  if (position_ + kSlotsAhead < claimed_) [[likely]] {
+  if (position_ + kSlotsAhead / 2 < claimed_) [[likely]] {
     if (const MutableBytes room = room_in(slot(position_)); size <= room.size()) [[likely]]
       return room.first(reserved_ = size);
   }
@@ -34,8 +21,7 @@ MutableBytes RingWriter::reserve(size_t size) {
 [[gnu::noinline]] MutableBytes RingWriter::reserve_after_a_look(size_t size) {
   parts_ = 0;
   if (is_connected()) {
-    if (end_ - position_ < 2 * kSlotsAhead) look_for_slots();
-    claim_lines_ahead();
+    claim_lines_before(position_ + kSlotsAhead);
     for (size_t room = 0; room < size; ++parts_) {
       if (position_ + parts_ == end_) look_for_slots();
       if (position_ + parts_ >= end_) {
@@ -56,18 +42,15 @@ MutableBytes RingWriter::reserve(size_t size) {
 
 size_t RingWriter::extend_reservation(std::span<uint8_t*> frames) {
   if (reserved_ == 0) return 1;
-  if (end_ - position_ < frames.size()) look_for_slots();
-  const size_t most = std::min({frames.size(), end_ - position_, kBurst - (position_ - published_),
+  const size_t most = std::min({frames.size(), kSlotsAhead, kBurst - (position_ - published_),
                                 (kBurstBytes - unpublished_bytes_ - 1) / reserved_ + 1});
+  claim_lines_before(position_ + most + kSlotsAhead);
   size_t count = 1;
-  for (; count < most; ++count) {
+  for (; count < std::min(most, end_ - position_); ++count) {
     const MutableBytes room = room_in(slot(position_ + count));
     if (room.size() < reserved_) break;
     frames[count] = room.data();
-    // So many prefetches in a row would be dropped. Stores are not, and fetch their lines together.
-    room[reserved_ - 1] = 0;
   }
-  claimed_ = std::max(claimed_, position_ + count);
   return count;
 }
 
@@ -75,15 +58,27 @@ void RingWriter::commit(Counters& counters, size_t count) {
   if (reserved_ == 0) [[unlikely]]
     return spread(counters);
   unpublished_bytes_ += count * reserved_;
-  for (; count != 0; --count) fill_slot(reserved_, 0);
+  for (size_t filled = 0; filled != count; ++filled) fill_slot(reserved_, 0);
+  // TCP works on its next segment for a while before it writes that.
+  if (count == 1 && reserved_ > 2 * kFront && position_ != end_) {
+    const Bytes next = room_in(slot(position_));
+    prefetch_rest_for_writing(next.first(std::min(next.size(), reserved_)), kFront);
+  }
   if (position_ - published_ == kBurst || unpublished_bytes_ >= kBurstBytes) pass_on();
 }
 
-void RingWriter::claim_lines_ahead() {
-  const size_t last = std::min(position_ + 2 * kSlotsAhead, end_);
+void RingWriter::claim_lines_before(size_t position) {
+  if (end_ < position) look_for_slots();
+  const size_t last = std::min(position, end_);
   for (size_t next = std::max(claimed_, position_); next < last; ++next)
-    claim_front(room_in(slot(next)));
-  claimed_ = last;
+    claim_front(room_in(slot(next)).data());
+  claimed_ = std::max(claimed_, last);
+}
+
+void RingWriter::claim_front(const uint8_t* buffer) {
+  if (buffer == nullptr) return;
+  prefetch_for_writing(buffer);
+  prefetch_for_writing(buffer + kCacheLine);
 }
 
 // A slot that does not change stays in the reader's cache.
@@ -105,8 +100,6 @@ void RingWriter::fill_slot(size_t length, uint16_t flags) {
 }
 
 [[gnu::noinline]] void RingWriter::pass_on() {
-  // The reader's prefetcher will run on beyond a long burst, and take those lines back.
-  if (position_ - published_ >= kSlotsAhead) claimed_ = position_;
   publish(published_ = position_);
   unpublished_bytes_ = 0;
   if ((ring_->header->flags & RingHeader::kReaderPolls) != 0) [[likely]]

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "stack/base/counters.hpp"
+#include "stack/base/prefetch.hpp"
 #include "stack/link/memif/ring_end.hpp"
 
 namespace softrnic::link::memif {
@@ -16,15 +17,28 @@ class RingWriter : public RingEnd {
   /// The first of the `frames` has just been reserved. Returns how many of them now are.
   size_t extend_reservation(std::span<uint8_t*> frames);
   void commit(Counters& counters, size_t count = 1);
-  void flush() {
-    if (position_ != published_) pass_on();
+  /// Returns whether any frame was waiting.
+  bool flush() {
+    if (position_ == published_) return false;
+    pass_on();
+    return true;
   }
+
+  /// Returns the buffer that a later frame will probably have, or null.
+  const uint8_t* buffer_ahead(size_t frames) const {
+    return position_ + frames < end_ ? room_in(slot(position_ + frames)).data() : nullptr;
+  }
+  /// The reader's core still has the lines of an empty buffer, and a short frame's CRC would wait
+  /// for them. The buffer need not exist any more.
+  static void claim_front(const uint8_t* buffer);
 
  private:
   /// Bursts are short, so that the peer works on one while we build the next.
-  static constexpr size_t kBurst = 32;
+  static constexpr size_t kBurst = 24;
   static constexpr size_t kBurstBytes = 12 << 10;
-  static constexpr size_t kSlotsAhead = 6;
+  static constexpr size_t kFront = 2 * kCacheLine;
+  /// The fronts of this many buffers can be claimed at a time, so no run is longer.
+  static constexpr size_t kSlotsAhead = kMostPrefetched / kFront;
 
   /// Returns the whole of an empty slot's buffer.
   MutableBytes room_in(const Slot& empty) const {
@@ -33,7 +47,7 @@ class RingWriter : public RingEnd {
   void look_for_slots() {
     end_ = std::max(end_, position_ + slots_until_theirs(is_client() ? slots_.size() : 0));
   }
-  void claim_lines_ahead();
+  void claim_lines_before(size_t position);
   void fill_slot(size_t length, uint16_t flags);
   MutableBytes reserve_after_a_look(size_t size);
   void spread(Counters& counters);

@@ -38,6 +38,8 @@ constexpr Shape kSend{54, 8, 42};
 constexpr Shape kAck{58, 0, 42};
 constexpr Shape kSmallWrite{70, 8, 42};
 constexpr Shape kLongFpdu{82, 4128, 66, true};
+constexpr Shape kWriteAtMtu1500{54, 1024, 42};
+constexpr Shape kFpduAtMtu1500{82, 1428, 66, true};
 
 class End {
  public:
@@ -142,8 +144,9 @@ double small_writes(End& client, End& server, Duration length) {
 }
 
 /// Gb/s of payload.
-double fpdus(End& client, End& server, Duration length) {
-  return stream(client, server, length, kLongFpdu) * double(kLongFpdu.payload) * 8 / 1e3;
+template <const Shape& kShape>
+double bandwidth(End& client, End& server, Duration length) {
+  return stream(client, server, length, kShape) * double(kShape.payload) * 8 / 1e3;
 }
 
 }  // namespace
@@ -152,7 +155,11 @@ double fpdus(End& client, End& server, Duration length) {
 int main(int argc, char** argv) try {
   using namespace softrnic::bench;
   const std::map<std::string, decltype(&ping_pong)> tests{
-      {"ping-pong", ping_pong}, {"small-writes", small_writes}, {"fpdus", fpdus}};
+      {"ping-pong", ping_pong},
+      {"small-writes", small_writes},
+      {"fpdus", bandwidth<kLongFpdu>},
+      {"writes-at-mtu-1500", bandwidth<kWriteAtMtu1500>},
+      {"fpdus-at-mtu-1500", bandwidth<kFpduAtMtu1500>}};
   CLI::App app("Measures memif's rings.");
   std::string name;
   app.add_option("TEST", name)->required()->check(CLI::IsMember(tests));

@@ -54,6 +54,10 @@ MEMIF_STREAM = floor("bare memif, copy and CRC", "bare_memif", "copy-and-crc", Q
 RING_PING_PONG = floor("bare ping-pong in place", "bare_rings", "ping-pong", Quantity.MEDIAN)
 RING_WRITES = floor("bare small WRITEs in place", "bare_rings", "small-writes", Quantity.RATE)
 RING_FPDUS = floor("bare FPDUs in place", "bare_rings", "fpdus", Quantity.BANDWIDTH)
+RING_WRITES_1500 = floor("bare WRITEs in place at MTU 1500", "bare_rings", "writes-at-mtu-1500",
+                         Quantity.BANDWIDTH)
+RING_FPDUS_1500 = floor("bare FPDUs in place at MTU 1500", "bare_rings", "fpdus-at-mtu-1500",
+                        Quantity.BANDWIDTH)
 LONG_TRAINS = floor("bare trains of 64 KiB WRITEs", "bare_trains", "long-between-hosts",
                     Quantity.BANDWIDTH)
 SHORT_TRAINS = floor("bare trains of 4 KiB WRITEs", "bare_trains", "short-between-hosts",

@@ -151,6 +151,8 @@ def basic_marks() -> Iterator[Row]:
 def beside_floors() -> Iterator[Row]:
     """Where a target is out of a bare program's reach too, this is what is left to gain."""
     yield row(bandwidth("memif", IWARP), floors.RING_FPDUS, at_least(0.75))
+    yield row(bandwidth(MEMIF_1500, ROCE), floors.RING_WRITES_1500, at_least(0.75))
+    yield row(bandwidth(MEMIF_1500, IWARP), floors.RING_FPDUS_1500, at_least(0.75))
     for program, size, floor in (("ib_write_bw", LARGE, floors.LONG_TRAINS),
                                  ("ib_read_bw", LARGE, floors.LONG_TRAINS),
                                  ("ib_write_bw", 4 << 10, floors.SHORT_TRAINS)):
