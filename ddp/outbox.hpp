@@ -32,8 +32,9 @@ class Outbox {
   }
 
   /// Sends the next segment of a message that has `left` bytes to go, and says how many it took.
-  /// `fill` writes them, or returns false to abandon it. The CRC is taken from the copy, so it is
-  /// right even if the program is changing the memory. Push-back gives nothing.
+  /// `fill(room, crc)` writes them, perhaps through the running CRC, or returns false to abandon
+  /// it. The CRC is taken from the copy, so it is right even if the program is changing the memory.
+  /// Push-back gives nothing.
   template <typename Fill>
   std::optional<uint32_t> send(Header header, uint32_t left, Fill fill) {
     auto piece = uint32_t(std::min<size_t>(left, max_ulpdu_ - header.size()));
@@ -45,8 +46,10 @@ class Outbox {
     if (!header.tagged()) header.msn = last_msn_[*header.info().queue] + 1;
     Writer out(mpa::Framer::ulpdu_room(wire, size));
     write_header(out, header);
-    if (!fill(out.rest())) return std::nullopt;
-    framer_.seal(wire, size);
+    RunningCrc crc(wire.data());
+    const bool runs = piece >= kLeastForRunningCrc && framer_.takes_running_crc();
+    if (!fill(out.rest(), runs ? &crc : nullptr)) return std::nullopt;
+    framer_.seal(wire, size, crc);
     stream_.commit();
     if (fills_segments_) {
       filled_ =
@@ -60,7 +63,7 @@ class Outbox {
 
   /// Sends a message that is short enough for any segment.
   bool send(const Header& header, Bytes payload) {
-    const auto copy = [payload](MutableBytes room) {
+    const auto copy = [payload](MutableBytes room, RunningCrc* /*crc*/) {
       Writer(room).bytes(payload);
       return true;
     };
@@ -84,6 +87,7 @@ class Outbox {
  private:
   /// Shorter messages stay in one FPDU, and so are placed at once.
   static constexpr uint32_t kLongestUncut = 64;
+  static constexpr uint32_t kLeastForRunningCrc = 512;
 
   /// Cuts a piece of data short, so that its FPDU ends the TCP segment that has been begun.
   uint32_t fit_to_segment(const Header& header, uint32_t piece) const {

@@ -75,8 +75,8 @@ bool Requester::may_start(const rdma::SendWqe& wqe) {
 bool Requester::send_data(const rdma::SendWqe& wqe) {
   const bool invalidates = wqe.opcode == IBV_WR_SEND_WITH_INV;
   const auto send = [&](const Header& header) {
-    return out_.send(header, wqe.length - sent_, [&](MutableBytes payload) {
-      return check_local_access(qp_.gather(wqe, sent_, payload));
+    return out_.send(header, wqe.length - sent_, [&](MutableBytes payload, RunningCrc* crc) {
+      return check_local_access(qp_.gather(wqe, sent_, payload, {.crc = crc}));
     });
   };
   const auto piece = wqe.is_write() ? send({.opcode = Opcode::kWrite,

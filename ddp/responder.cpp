@@ -188,10 +188,10 @@ Check Responder::on_send(const Segment& segment) {
 bool Responder::send_read_response(Read& read) {
   const Header header{
       .opcode = Opcode::kReadResponse, .stag = read.sink_stag, .offset = read.sink_offset};
-  const auto piece = out_.send(header, read.length, [&](MutableBytes payload) {
+  const auto piece = out_.send(header, read.length, [&](MutableBytes payload, RunningCrc* crc) {
     const rdma::Access source =
         access(read.source_stag, read.source_offset, payload.size(), IBV_ACCESS_REMOTE_READ);
-    const AccessFault fault = source.read(0, payload);
+    const AccessFault fault = source.read(0, payload, crc);
     if (fault != AccessFault::kNone) {
       fault_ = denial(
           qp_, {read.source_stag, read.source_offset, read.length, IBV_ACCESS_REMOTE_READ}, fault);

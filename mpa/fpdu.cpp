@@ -51,11 +51,10 @@ size_t Framer::wire_size(size_t ulpdu_size) const {
   return Layout(framing_, position_, ulpdu_size).wire_size();
 }
 
-void Framer::seal(MutableBytes wire, size_t ulpdu_size) {
+void Framer::seal(MutableBytes wire, size_t ulpdu_size, const RunningCrc& crc) {
   const Layout layout(framing_, position_, ulpdu_size);
   Writer plain(wire.first(layout.plain_size));
-  plain.u16(uint16_t(ulpdu_size));
-  plain.take(ulpdu_size);
+  plain.take(kLengthSize + ulpdu_size);
   if (plain.rest().size() != kCrcSize) plain.zeros(plain.rest().size() - kCrcSize);
   plain.u32(0);
   // From the back, each run moves up to make room for the markers before it.
@@ -64,7 +63,8 @@ void Framer::seal(MutableBytes wire, size_t ulpdu_size) {
     std::memmove(marker + kMarkerSize, marker - index * kMarkerSize, layout.run_after(index));
     Writer({marker, kMarkerSize}).u32(layout.pointer(index));
   }
-  if (framing_.crc) boost::endian::store_little_u32(wire.last(kCrcSize).data(), crc_of(wire));
+  uint8_t* const field = wire.last(kCrcSize).data();
+  if (framing_.crc) boost::endian::store_little_u32(field, crc.up_to(field));
   position_ += wire.size();
 }
 

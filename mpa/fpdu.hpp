@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "stack/base/bytes.hpp"
+#include "stack/base/running_crc.hpp"
 
 namespace softrnic::mpa {
 
@@ -31,9 +32,16 @@ class Framer {
 
   size_t wire_size(size_t ulpdu_size) const;
   static MutableBytes ulpdu_room(MutableBytes wire, size_t ulpdu_size) {
-    return wire.subspan(kLengthSize, ulpdu_size);
+    Writer out(wire);
+    out.u16(uint16_t(ulpdu_size));
+    return out.take(ulpdu_size);
   }
-  void seal(MutableBytes wire, size_t ulpdu_size);
+  /// Whether the CRC may be begun while the room is filled. Markers would move the bytes.
+  bool takes_running_crc() const { return framing_.crc && !framing_.markers; }
+  void seal(MutableBytes wire, size_t ulpdu_size, const RunningCrc& crc);
+  void seal(MutableBytes wire, size_t ulpdu_size) {
+    seal(wire, ulpdu_size, RunningCrc(wire.data()));
+  }
 
   uint64_t position() const { return position_; }
 

@@ -369,7 +369,7 @@ uint32_t Requester::send_alike(rdma::SendWqe& model, uint32_t most, Outbox& out)
                           (last_asks && index + 1 == limit);
     headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
     const uint64_t offset = kAreWhole ? 0 : start + uint64_t{index} * size;
-    fault = qp_.gather(wqe, offset, write_packet(packet, headers, size), grant);
+    fault = qp_.gather(wqe, offset, write_packet(packet, headers, size), {.likely = grant});
     if (fault != rdma::AccessFault::kNone) return false;
     unasked = headers.ack_request ? 0 : unasked + 1;
     if (headers.ack_request) early_.on_sent(next_ + index, out.now());

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "stack/base/copy.hpp"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 
@@ -195,6 +197,16 @@ uint32_t crc32_flipped(Bytes bytes, uint64_t flips, CrcMethod method) {
 
 uint32_t crc32c(Bytes bytes, uint32_t crc, CrcMethod method) {
   return ~advance<Crc32cField>(~crc, bytes, method);
+}
+
+[[gnu::noinline]] uint32_t crc32c_of_copy(uint8_t* to, Bytes from, uint32_t crc, CrcMethod method) {
+#if defined(__x86_64__)
+  using Folding = CrcFolding<Crc32cField>;
+  if (method >= CrcMethod::kFold256 && from.size() >= Folding::kWideRound)
+    return ~Folding::run_on_copy(Folding::carry_of(~crc), to, from);
+#endif
+  copy_in_steps(to, from);
+  return crc32c({to, from.size()}, crc, method);
 }
 
 }  // namespace softrnic

@@ -42,6 +42,9 @@ uint32_t crc32(const CrcHead& head, Bytes bytes, CrcMethod method = fastest_crc_
 uint32_t crc32_flipped(Bytes bytes, uint64_t flips, CrcMethod method = fastest_crc_method());
 /// Castagnoli's CRC-32C, as in RFC 3720.
 uint32_t crc32c(Bytes bytes, uint32_t crc = 0, CrcMethod method = fastest_crc_method());
+/// Copies the bytes, and returns the CRC-32C of the copy, even if the original is changing.
+uint32_t crc32c_of_copy(uint8_t* to, Bytes from, uint32_t crc,
+                        CrcMethod method = fastest_crc_method());
 
 /// Polynomials modulo a CRC's generator. They are bit-reflected, as in the CRC's register.
 template <uint32_t kReflectedGenerator>

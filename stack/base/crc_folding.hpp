@@ -7,6 +7,7 @@
 #include <immintrin.h>
 
 #include <array>
+#include <cstring>
 
 #include "stack/base/crc.hpp"
 
@@ -43,8 +44,30 @@ class CrcFolding {
     return method == CrcMethod::kFold512 && bytes.size() >= kWideRound ? by_512(carry, next, end)
                                                                        : by_256(carry, next, end);
   }
+  /// Needs `kWideRound` bytes. The multiplier works while the copy waits for its cache lines.
+  [[SOFTRNIC_FOLD_256, gnu::flatten]] static uint32_t run_on_copy(__m128i carry, uint8_t* to,
+                                                                  Bytes from) {
+    const size_t rounds = from.size() / kWideRound * kWideRound;
+    std::memmove(to + rounds, from.data() + rounds, from.size() - rounds);
+    return by_stripes<64>(carry, to, to + from.size(), Copy{to, from.data()});
+  }
 
  private:
+  /// `by_stripes` has each stripe of its whole rounds made by one of these, and then reads it.
+  struct InPlace {
+    void make(const uint8_t* /*stripe*/) const {}
+  };
+  struct Copy {
+    [[SOFTRNIC_FOLD_256]] void make(const uint8_t* stripe) const {
+      const ptrdiff_t at = stripe - to;
+      for (const ptrdiff_t half : {at, at + 32})
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + half), load_two(from + half));
+    }
+
+    uint8_t* to;
+    const uint8_t* from;
+  };
+
   [[SOFTRNIC_FOLD_128, gnu::noinline]] static uint32_t by_128(__m128i carry, const uint8_t* next,
                                                               const uint8_t* end) {
     constexpr size_t kLanes = kRound / kBlock;
@@ -70,19 +93,19 @@ class CrcFolding {
                                                                : by_stripes<32>(carry, next, end);
   }
 
-  template <size_t kStripe>
+  template <size_t kStripe, typename Maker = InPlace>
   [[SOFTRNIC_FOLD_256]] static uint32_t by_stripes(__m128i carry, const uint8_t* next,
-                                                   const uint8_t* end) {
+                                                   const uint8_t* end, Maker maker = {}) {
     constexpr size_t kStep = 4 * kStripe;
-    __m256i a = stripe<kStripe>(next, carry);
-    __m256i b = stripe<kStripe>(next + kStripe);
-    __m256i c = stripe<kStripe>(next + 2 * kStripe);
-    __m256i d = stripe<kStripe>(next + 3 * kStripe);
+    __m256i a = stripe<kStripe>(maker, next, carry);
+    __m256i b = stripe<kStripe>(maker, next + kStripe);
+    __m256i c = stripe<kStripe>(maker, next + 2 * kStripe);
+    __m256i d = stripe<kStripe>(maker, next + 3 * kStripe);
     for (next += kStep; size_t(end - next) >= kStep; next += kStep) {
-      a = fold<kStep>(a) ^ stripe<kStripe>(next);
-      b = fold<kStep>(b) ^ stripe<kStripe>(next + kStripe);
-      c = fold<kStep>(c) ^ stripe<kStripe>(next + 2 * kStripe);
-      d = fold<kStep>(d) ^ stripe<kStripe>(next + 3 * kStripe);
+      a = fold<kStep>(a) ^ stripe<kStripe>(maker, next);
+      b = fold<kStep>(b) ^ stripe<kStripe>(maker, next + kStripe);
+      c = fold<kStep>(c) ^ stripe<kStripe>(maker, next + 2 * kStripe);
+      d = fold<kStep>(d) ^ stripe<kStripe>(maker, next + 3 * kStripe);
     }
     d ^= fold<3 * kStripe>(a) ^ fold<2 * kStripe>(b) ^ fold<kStripe>(c);
     for (; end - next >= 32; next += 32) d = fold<32>(d) ^ load_two(next);
@@ -92,7 +115,9 @@ class CrcFolding {
   /// Returns what stands for the stripe in its last two blocks. Any bytes before those go through
   /// CRC-32C's own instruction, which runs beside the multiplier. They take only a 32-bit carry.
   template <size_t kStripe>
-  [[SOFTRNIC_FOLD_256]] static __m256i stripe(const uint8_t* from, __m128i carry = __m128i{}) {
+  [[SOFTRNIC_FOLD_256]] static __m256i stripe(auto maker, const uint8_t* from,
+                                              __m128i carry = __m128i{}) {
+    maker.make(from);
     constexpr size_t kFront = kStripe - 2 * kBlock;
     if constexpr (kFront != 0) {
       uint64_t state = uint32_t(_mm_cvtsi128_si32(carry));

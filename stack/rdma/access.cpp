@@ -102,6 +102,12 @@ AccessFault touch_memory(const Access& access, MutableBytes bytes, Use use, cons
   });
 }
 
+[[gnu::noinline]] AccessFault read_through(RunningCrc& crc, const Access& access, MutableBytes from,
+                                           uint8_t* to) {
+  return touch_memory(access, from, Use::kRead,
+                      [&crc, to](Bytes part, size_t at) { crc.copy(to + at, part); });
+}
+
 }  // namespace
 
 std::string_view describe(AccessFault fault) {
@@ -129,7 +135,7 @@ std::string_view describe(AccessFault fault) {
   return {};
 }
 
-AccessFault Access::read(uint64_t offset, MutableBytes to) const {
+AccessFault Access::read(uint64_t offset, MutableBytes to, RunningCrc* crc) const {
   if (!*this || to.empty()) return fault;
   const MutableBytes from = memory.subspan(offset, to.size());
   if (backing != Backing::kPinned) [[unlikely]] {
@@ -138,6 +144,7 @@ AccessFault Access::read(uint64_t offset, MutableBytes to) const {
     return fault;
   }
   prefetch_behind(from);
+  if (crc != nullptr) return read_through(*crc, *this, from, to.data());
   return touch_memory(
       *this, from, Use::kRead,
       [target = to.data()](Bytes part, size_t at) { copy_in_steps(target + at, part); },

@@ -7,6 +7,7 @@
 
 #include "stack/base/bytes.hpp"
 #include "stack/base/relaxed.hpp"
+#include "stack/base/running_crc.hpp"
 
 namespace softrnic::memory {
 class Pin;
@@ -53,7 +54,8 @@ struct Access {
   explicit operator bool() const { return fault == AccessFault::kNone; }
 
   /// Each copies at `offset` in the range, which must have room. A denied access returns its fault.
-  AccessFault read(uint64_t offset, MutableBytes to) const;
+  /// A read may make its copy through the `crc`.
+  AccessFault read(uint64_t offset, MutableBytes to, RunningCrc* crc = nullptr) const;
   AccessFault write(uint64_t offset, Bytes from) const;
   /// Writes at once, whatever `LateBytes` would keep back.
   AccessFault write_now(uint64_t offset, Bytes from) const;

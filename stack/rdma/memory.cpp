@@ -127,13 +127,14 @@ AccessFault ProtectionDomain::for_each_piece(SgeList list, uint64_t offset, size
 }
 
 AccessFault ProtectionDomain::gather(SgeList list, uint64_t offset, MutableBytes to,
-                                     const Grant* likely) const {
+                                     GatherAids aids) const {
   if (list.size() != 1) return gather_pieces(list, offset, to);
   if (to.empty()) return AccessFault::kNone;
   const ibv_sge& sge = list.front();
+  const auto [likely, crc] = aids;
   const Grant* const grant =
       likely != nullptr && likely->key == sge.lkey ? likely : keys_.find(sge.lkey);
-  return access_by(grant, sge.addr, sge.length, 0, 0, Order::kRelaxed).read(offset, to);
+  return access_by(grant, sge.addr, sge.length, 0, 0, Order::kRelaxed).read(offset, to, crc);
 }
 
 AccessFault ProtectionDomain::scatter(SgeList list, uint64_t offset, Bytes from,

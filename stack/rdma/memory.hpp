@@ -96,6 +96,13 @@ class KeyTable {
 
 using SgeList = std::span<const ibv_sge>;
 
+/// A gather may use either of these.
+struct GatherAids {
+  /// The list's key need not be looked up if it is that of this grant.
+  const Grant* likely = nullptr;
+  RunningCrc* crc = nullptr;
+};
+
 /// Keys are checked afresh for every packet, so one stops working the moment it is deregistered.
 class ProtectionDomain {
  public:
@@ -109,9 +116,7 @@ class ProtectionDomain {
                 Order order = Order::kLastByteLast) const;
   AccessFault check(SgeList list, unsigned rights) const;
   /// Copies part of the message that `list` describes. The part must lie within the message.
-  /// The list's key need not be looked up if it is that of the `likely` grant.
-  AccessFault gather(SgeList list, uint64_t offset, MutableBytes to,
-                     const Grant* likely = nullptr) const;
+  AccessFault gather(SgeList list, uint64_t offset, MutableBytes to, GatherAids aids = {}) const;
   AccessFault scatter(SgeList list, uint64_t offset, Bytes from, Order order) const;
 
   /// An invalidator is whoever asks for a key to be put out of use.

@@ -240,8 +240,8 @@ std::optional<Refusal> QueuePair::post(const ibv_recv_wr& request) {
 }
 
 AccessFault QueuePair::gather(const SendWqe& wqe, uint64_t offset, MutableBytes to,
-                              const Grant* likely) const {
-  if (wqe.inline_data == nullptr) return domain().gather(wqe.list(), offset, to, likely);
+                              GatherAids aids) const {
+  if (wqe.inline_data == nullptr) return domain().gather(wqe.list(), offset, to, aids);
   Writer(to).bytes({wqe.inline_data + offset, to.size()});
   return AccessFault::kNone;
 }

@@ -1,4 +1,4 @@
-// A burst of packets with the same headers is taken in one step, up to the first that differs.
+// Packets with the same headers are sent and taken in one step, up to the first that differs.
 
 #include <random>
 
@@ -107,6 +107,43 @@ TEST_F(Burst, FromAnotherPartitionIsNotTaken) {
   }
   EXPECT_EQ(followers(), 0);
   EXPECT_EQ(b.counters[Drop::kBadPkey], 1);
+}
+
+TEST_F(RcPair, EachWriteOfARunReadsThroughItsOwnKey) {
+  connect();
+  const rdma::MemoryRegion upper(a.domain, MutableBytes(a.memory).subspan(4096), Host::kBase, 0);
+  // The rounds take the run over the end of the send queue's ring.
+  constexpr size_t kRun = 7;
+  for (size_t round = 0; round <= a.qp.setup().capacity.max_send_wr / kRun; ++round) {
+    const size_t start = 8 * kRun * round;
+    for (size_t index = 0; index < kRun; ++index) {
+      Work write = work(IBV_WR_RDMA_WRITE, 8, start + 8 * index, start + 8 * index);
+      if (index % 3 == 1) write.list[0].lkey = upper.key();
+      a.post(write);
+    }
+    run();
+    ASSERT_THAT(a.completions(), testing::AllOf(testing::SizeIs(kRun), testing::Each(Succeeded())));
+    for (size_t index = 0; index < kRun; ++index) {
+      const size_t at = start + 8 * index;
+      ASSERT_EQ(b.word(at), a.word(index % 3 == 1 ? 4096 + at : at)) << round << " " << index;
+    }
+  }
+}
+
+TEST_F(RcPair, ARunOfWritesEndsAtAWrongLocalKey) {
+  a.attributes.timeout = 0;
+  connect();
+  for (size_t index = 0; index < 4; ++index) {
+    Work write = work(IBV_WR_RDMA_WRITE, 8, 8 * index, 8 * index);
+    write.flags = index == 0 ? unsigned{IBV_SEND_SIGNALED} : 0;
+    if (index == 2) write.list[0].lkey ^= 1;
+    a.post(write);
+  }
+  run();
+  EXPECT_THAT(a.completions(),
+              testing::ElementsAre(Succeeded(), HasStatus(IBV_WC_LOC_PROT_ERR), Flushed()));
+  for (size_t index = 0; index < 4; ++index)
+    EXPECT_EQ(b.word(8 * index) == a.word(8 * index), index < 2) << index;
 }
 
 TEST(IcrcPrefix, GivesTheIcrcOfEverySizeAndId) {

@@ -38,6 +38,23 @@ TEST_P(Crc, AgreesWithIsalAtEveryLengthAndAlignment) {
   }
 }
 
+TEST_P(Crc, RunsThroughACopyOfEveryLengthAndAlignment) {
+  std::mt19937 random(1);
+  for (size_t size = 0; size < 9000; size += size < 1100 ? 1 : 97) {
+    std::vector<uint8_t> from(size);
+    std::ranges::generate(from, [&] { return uint8_t(random()); });
+    const size_t offset = random() % 64;
+    std::vector<uint8_t> to(offset + size + 64);
+    std::vector<uint8_t> expected = to;
+    std::ranges::copy(from, &expected[offset]);
+    const auto before = uint32_t(random());
+    ASSERT_EQ(crc32c_of_copy(&to[offset], from, before, GetParam()),
+              ~crc32_iscsi(from.data(), int(size), ~before))
+        << size;
+    ASSERT_EQ(to, expected) << size;
+  }
+}
+
 TEST_P(Crc, TakesAHeadAndFlipsTheBitsThatItNames) {
   std::mt19937_64 random(1);
   for (size_t size = 8; size < 1100; ++size) {
