@@ -29,7 +29,8 @@ struct ForProgram {
   const char* pattern = nullptr;
   /// A connect that finds no listener is tried again for this long.
   Duration late_listener{};
-  /// Destroying a channel waits this long for the thread that took its last event to come back.
+  /// Destroying an ID waits this long for a thread to take its events, and destroying a channel for
+  /// that thread to come back.
   Duration late_reader{};
 };
 
@@ -42,7 +43,8 @@ inline constexpr auto kPrograms = std::to_array<ForProgram>({
     // These servers name their port to the client before they listen there.
     {.pattern = "qperf", .late_listener = 300ms},
     {.pattern = "dtestx", .late_listener = 300ms},
-    // rping frees its channel while its event thread is on the way back to it.
+    // rping frees its ID while its event thread is between `poll` and the event, or its channel
+    // while that thread is on the way back to it.
     {.pattern = "rping", .late_reader = 100ms},
 });
 

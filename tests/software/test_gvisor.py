@@ -49,6 +49,23 @@ def test_every_byte_of_random_operations_arrives(sandbox, verify, transport):
     assert [report["counters"]["bytes_sent"] > 100_000 for report in reports] == [True, True]
 
 
+WITHDRAWAL = """
+import ctypes, os, socket, struct
+cm = ctypes.CDLL("librdmacm.so.1")
+cm.rdma_create_event_channel.restype = ctypes.POINTER(ctypes.c_int)
+channel, cm_id = cm.rdma_create_event_channel(), ctypes.c_void_p()
+assert cm.rdma_create_id(channel, ctypes.byref(cm_id), None, 0x106) == 0
+address = struct.pack("H2x4s8x", socket.AF_INET, socket.inet_aton("127.0.0.1"))
+assert cm.rdma_resolve_addr(cm_id, None, address, 1000) == 0
+os.read(channel[0], 8)  # A thread in rdma_get_cm_event does this before it takes the lock.
+print(cm.rdma_destroy_id(cm_id), os.get_blocking(channel[0]))
+"""
+
+
+def test_an_event_can_be_withdrawn_from_a_reader_that_has_woken_for_it(sandbox):
+    sandbox(f"assert '0 True' in output_of(end, sys.executable, '-c', {WITHDRAWAL!r}, seconds=30)")
+
+
 def test_datagrams(sandbox):
     reports = sandbox("run_cm_pair(end, end, ['udaddy'], ['udaddy', '-s', end.address])")
     assert [report["counters"]["bytes_received"] >= 1000 for report in reports] == [True, True]

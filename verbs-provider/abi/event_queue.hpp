@@ -1,14 +1,14 @@
 // Events behind a descriptor that a program may poll, block on or make non-blocking.
 #pragma once
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <optional>
-#include <tuple>
 
 #include "stack/base/uninterrupted.hpp"
 #include "verbs-provider/abi/entry.hpp"
@@ -30,6 +30,7 @@ class EventQueue {
   void reset() {
     counter_ = open_counter();
     events_.clear();
+    flag_changes_ = 0;
   }
 
   void push(const Event& event) {
@@ -45,11 +46,7 @@ class EventQueue {
   template <typename Predicate>
   void erase_if(Predicate unwanted) {
     const std::lock_guard lock(mutex_);
-    for (size_t left = std::erase_if(events_, unwanted); left != 0; --left) {
-      eventfd_t one = 0;
-      const iovec into{&one, sizeof one};
-      std::ignore = preadv2(counter_.get(), &into, 1, -1, RWF_NOWAIT);
-    }
+    if (const size_t erased = std::erase_if(events_, unwanted); erased != 0) uncount(erased);
   }
 
   /// Blocks like `read`, without a lock, and can be cancelled or interrupted there. It gives the
@@ -58,7 +55,11 @@ class EventQueue {
   int wait(const char* verb, Nic& nic, bool enters, Deliver deliver) {
     for (bool delivered = false; !delivered;) {
       eventfd_t one = 0;
-      if (!nic.inherited() && read(counter_.get(), &one, sizeof one) < 0) return -1;
+      const uint32_t changes = flag_changes_;
+      if (!nic.inherited() && read(counter_.get(), &one, sizeof one) < 0) {
+        if (errno == EAGAIN && (changes % 2 != 0 || changes != flag_changes_)) continue;
+        return -1;
+      }
       const int error = guarded(verb, [&] {
         const auto entered = enters || nic.inherited() ? nic.enter() : std::unique_lock<Shards>();
         const std::lock_guard lock(mutex_);
@@ -80,7 +81,21 @@ class EventQueue {
     return Descriptor(checked(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE), "create an eventfd"));
   }
 
+  /// A reader may have taken a count already, and be waiting for our lock. So this must not block,
+  /// and gVisor ignores RWF_NOWAIT.
+  void uncount(size_t events) {
+    const Uninterrupted uninterrupted;
+    const int flags = fcntl(counter_.get(), F_GETFL);
+    ++flag_changes_;
+    fcntl(counter_.get(), F_SETFL, flags | O_NONBLOCK);
+    for (eventfd_t one = 0; events != 0; --events) eventfd_read(counter_.get(), &one);
+    fcntl(counter_.get(), F_SETFL, flags);
+    ++flag_changes_;
+  }
+
   Descriptor counter_ = open_counter();
+  /// This is odd while the descriptor is non-blocking for our sake, and not the program's.
+  std::atomic<uint32_t> flag_changes_{0};
   std::mutex mutex_;
   std::deque<Event> events_;
 };

@@ -93,9 +93,11 @@ class Call {
 
   void destroy_id(const rdma_ucm_destroy_id& command) {
     Id& id = service_.find_id(command.id);
-    respond(command.response, header_.out, rdma_ucm_destroy_id_resp{id.events_reported});
+    expect_room(command.response);
     // What has been posted leaves before the connection ends.
     service_.nic().shards().flush();
+    await_late_reader(id);
+    respond(command.response, header_.out, rdma_ucm_destroy_id_resp{id.events_reported});
     service_.destroy_id(id);
   }
 
@@ -343,6 +345,15 @@ class Call {
   static const rdma::Port& port_of(const Id& id) {
     if (!id.port) refuse(EINVAL, "the ID is not on a device");
     return *id.port;
+  }
+
+  /// Gives a thread that has seen the channel readable the time to take its event.
+  void await_late_reader(const Id& id) {
+    const Time limit = Clock::now() + program_allowances().late_reader;
+    while (id.has_queued_events() && Clock::now() < limit) {
+      const progress::Unlocked unlocked(lock_.mutex());
+      std::this_thread::sleep_for(100us);
+    }
   }
 
   /// The table may have to ask the kernel, so traffic goes on meanwhile.

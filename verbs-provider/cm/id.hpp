@@ -41,6 +41,7 @@ class Id final : public rdma::ConnectorUser, private progress::Alarm, private rd
   void on_delivered();
   /// Takes this ID's events out of its channel.
   std::vector<Event> withdraw_events();
+  bool has_queued_events() const { return queued_ != 0; }
 
   const uint32_t handle;
   const rdma::Service service;
