@@ -212,7 +212,7 @@ void Worker::wake_thread_if_late(Time now) {
 void Worker::run() {
   thread_id_ = thread_id();
   thread_id_.notify_one();
-  prctl(PR_SET_TIMERSLACK, 1);
+  prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0);  // Valgrind checks all five arguments.
   const Duration shortest_nap = slowness() * Idling::kShortestNap;
   Duration nap = shortest_nap;
   for (Time nap_end = kNever; !stopping_;) {

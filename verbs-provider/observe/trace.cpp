@@ -209,7 +209,7 @@ class Trace final : public Observer {
 
   void introduce_thread() {
     std::array<char, 17> name{};
-    prctl(PR_GET_NAME, name.data());
+    prctl(PR_GET_NAME, name.data(), 0, 0, 0);
     put_name("thread_name", traced_thread.id = thread_id(), name.data());
   }
 
