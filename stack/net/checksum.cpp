@@ -1,81 +1,124 @@
 #include "stack/net/checksum.hpp"
 
+#include <bit>
 #include <cstring>
 
 namespace softrnic::net {
 namespace {
 
 // RFC 1071 section 2: the sum may be taken in any word size and byte order, with the carries left
-// for last. In this form the compiler vectorises it.
-template <bool kCopies = false>
-[[gnu::always_inline]] inline uint64_t sum_in_host_order(Bytes bytes,
-                                                         uint8_t* __restrict copy = nullptr) {
-  uint64_t wrapped = 0;
-  uint64_t high = 0;
-  const size_t words = bytes.size() / sizeof(uint64_t);
-  for (size_t index = 0; index < words; ++index) {
-    uint64_t word = 0;
-    std::memcpy(&word, bytes.data() + index * sizeof word, sizeof word);
-    if constexpr (kCopies) std::memcpy(copy + index * sizeof word, &word, sizeof word);
-    wrapped += word;
-    high += word >> 32;
+// for last.
+using Sum = __uint128_t;
+
+/// The functions below work through their bytes from the front, and may copy them on the way.
+template <bool kCopies>
+struct Cursor {
+  template <typename Unit>
+  [[gnu::always_inline]] void take(Unit& unit) {
+    std::memcpy(&unit, from, sizeof unit);
+    from += sizeof unit;
+    if constexpr (kCopies) {
+      std::memcpy(to, &unit, sizeof unit);
+      to += sizeof unit;
+    }
   }
-  uint64_t low = wrapped - (high << 32);
-  Bytes rest = bytes.subspan(words * sizeof(uint64_t));
-  if constexpr (kCopies) std::ranges::copy(rest, copy + words * sizeof(uint64_t));
-  for (; rest.size() >= sizeof(uint16_t); rest = rest.subspan(sizeof(uint16_t))) {
-    uint16_t half = 0;
-    std::memcpy(&half, rest.data(), sizeof half);
-    low += half;
+  template <typename Unit>
+  [[gnu::always_inline]] Unit take() {
+    Unit unit;
+    take(unit);
+    return unit;
   }
-  if (!rest.empty()) low += boost::endian::native_to_big(uint16_t(rest[0] << 8));
-  return low + high;
+
+  const uint8_t* from;
+  uint8_t* to = nullptr;
+};
+
+template <bool kCopies>
+[[gnu::always_inline]] inline Sum sum_in_words(Cursor<kCopies>& next, size_t size) {
+  Sum sum = 0;
+  for (size_t words = size / 8; words != 0; --words) sum += next.template take<uint64_t>();
+  if (size % 8 == 0) return sum;
+  if ((size & 4) != 0) sum += next.template take<uint32_t>();
+  if ((size & 2) != 0) sum += next.template take<uint16_t>();
+  if ((size & 1) != 0)
+    sum += boost::endian::native_to_big(uint16_t(next.template take<uint8_t>() << 8));
+  return sum;
 }
+
+/// A vector has no carries. So its words' upper halves are summed too, which shows what was lost.
+template <typename Vector, bool kCopies>
+[[gnu::always_inline]] inline Sum sum_in_vectors(Cursor<kCopies> next, size_t size) {
+  // An access that straddles two cache lines costs twice as much.
+  const size_t front =
+      -reinterpret_cast<uintptr_t>(kCopies ? next.to : next.from) % sizeof(Vector) / 2 * 2;
+  Sum sum = sum_in_words(next, front);
+  Vector wrapped{};
+  Vector high{};
+#pragma GCC unroll 4
+  for (size_t vectors = (size - front) / sizeof(Vector); vectors != 0; --vectors) {
+    Vector words;
+    next.take(words);
+    wrapped += words;
+    high += words >> 32;
+  }
+  const Vector lanes = wrapped - (high << 32) + high;
+  uint64_t total = 0;
+  for (size_t lane = 0; lane < sizeof(Vector) / sizeof total; ++lane) total += lanes[lane];
+  return sum + total + sum_in_words(next, (size - front) % sizeof(Vector));
+}
+
+using Vector128 = uint64_t __attribute__((vector_size(16)));
 
 #ifdef __x86_64__
-/// A store that straddles two cache lines costs twice as much, so the copy is aligned first.
-template <bool kCopies>
-[[gnu::always_inline]] inline uint64_t sum_in_vectors(Bytes bytes, uint8_t* copy) {
-  if (!kCopies) return sum_in_host_order(bytes);
-  const size_t front = -reinterpret_cast<uintptr_t>(copy) % 64 / 2 * 2;
-  return sum_in_host_order<kCopies>(bytes.first(front), copy) +
-         sum_in_host_order<kCopies>(bytes.subspan(front), copy + front);
-}
+using Vector256 = uint64_t __attribute__((vector_size(32)));
+using Vector512 = uint64_t __attribute__((vector_size(64)));
 
 template <bool kCopies>
-[[gnu::target("avx2"), gnu::noinline]] uint64_t sum_with_avx2(Bytes bytes, uint8_t* copy) {
-  return sum_in_vectors<kCopies>(bytes, copy);
+[[gnu::target("avx2"), gnu::noinline]] Sum sum_with_avx2(Cursor<kCopies> next, size_t size) {
+  return sum_in_vectors<Vector256>(next, size);
 }
 template <bool kCopies>
-[[gnu::target("avx512f"), gnu::noinline]] uint64_t sum_with_avx512(Bytes bytes, uint8_t* copy) {
-  return sum_in_vectors<kCopies>(bytes, copy);
+[[gnu::target("avx512f"), gnu::noinline]] Sum sum_with_avx512(Cursor<kCopies> next, size_t size) {
+  return sum_in_vectors<Vector512>(next, size);
 }
 #endif
 
-template <bool kCopies = false>
-[[gnu::always_inline]] inline uint64_t sum_of_any_length(Bytes bytes, uint8_t* copy = nullptr) {
+template <bool kCopies>
+[[gnu::noinline]] Sum sum_of_many(Cursor<kCopies> next, size_t size) {
 #ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f")) return sum_with_avx512(next, size);
+  if (__builtin_cpu_supports("avx2")) return sum_with_avx2(next, size);
+#endif
+  return sum_in_vectors<Vector128>(next, size);
+}
+
+template <bool kCopies = false>
+[[gnu::always_inline]] inline Sum sum_of(Bytes bytes, uint8_t* copy = nullptr) {
   constexpr size_t kWorthACall = 128;
-  if (bytes.size() >= kWorthACall) {
-    if (__builtin_cpu_supports("avx512f")) return sum_with_avx512<kCopies>(bytes, copy);
-    if (__builtin_cpu_supports("avx2")) return sum_with_avx2<kCopies>(bytes, copy);
-  }
-#endif
-  return bytes.empty() ? 0 : sum_in_host_order<kCopies>(bytes, copy);
+  Cursor<kCopies> next{bytes.data(), copy};
+  return bytes.size() >= kWorthACall ? sum_of_many(next, bytes.size())
+                                     : sum_in_words(next, bytes.size());
+}
+
+/// A word plus its own rotation has the sum of its halves, and their carry, in its upper half.
+uint16_t fold(Sum sum) {
+  uint64_t word = 0;
+  const bool carries = __builtin_add_overflow(uint64_t(sum), uint64_t(sum >> 64), &word);
+  word += uint64_t{carries};
+  const auto half = uint32_t((word + std::rotl(word, 32)) >> 32);
+  return uint16_t((half + std::rotl(half, 16)) >> 16);
 }
 
 }  // namespace
 
 uint16_t transport_checksum(const Flow& flow, Protocol protocol, Bytes head, Bytes rest,
                             uint8_t* copy_of_rest) {
-  uint64_t sum = sum_of_any_length(head) + (copy_of_rest != nullptr
-                                                ? sum_of_any_length<true>(rest, copy_of_rest)
-                                                : sum_of_any_length(rest));
+  Sum sum =
+      sum_of(head) + (copy_of_rest != nullptr ? sum_of<true>(rest, copy_of_rest) : sum_of(rest));
   // The prefix of a mapped IPv4 address adds 0xffff, which is zero in ones' complement.
-  sum += sum_in_host_order(flow.source.gid()) + sum_in_host_order(flow.destination.gid());
+  sum += sum_of(flow.source.gid()) + sum_of(flow.destination.gid());
   sum += boost::endian::native_to_big(uint32_t(head.size() + rest.size()) + uint32_t(protocol));
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  return boost::endian::big_to_native(uint16_t(~sum));
+  return boost::endian::big_to_native(uint16_t(~fold(sum)));
 }
 
 }  // namespace softrnic::net

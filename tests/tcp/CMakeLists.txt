@@ -2,6 +2,7 @@
 add_executable(tcp_tests
   data_test.cpp
   kernel_test.cpp
+  prediction_test.cpp
   segment_test.cpp
   states_test.cpp
   transfer_test.cpp)

@@ -67,6 +67,7 @@ class Script : public testing::Test, private IpLayer {
       header.window_scale = offer.window_scale;
       header.sack_permitted = offer.sack_permitted;
     }
+    header.sack_permitted |= defeats_prediction;
     if (offer.timestamps)
       header.timestamps = {peer_clock, last.timestamps.value_or(Timestamps()).value};
     for (const auto& [begin, end] : in.sack) {
@@ -119,6 +120,8 @@ class Script : public testing::Test, private IpLayer {
   /// The options of the peer's SYN.
   Header offer{.mss = 1460, .window_scale = 0, .sack_permitted = true, .timestamps = Timestamps()};
   uint32_t peer_clock = 100;
+  /// Every segment gets an option that means nothing but on a SYN, so that no header is plain.
+  bool defeats_prediction = false;
   test::Frame packet;
   /// The link takes this many more segments.
   size_t room = SIZE_MAX;

@@ -5,7 +5,7 @@
 #include <gtest/gtest.h>
 
 #include <boost/algorithm/hex.hpp>
-#include <numeric>
+#include <random>
 
 #include "stack/net/checksum.hpp"
 #include "tests/support/addresses.hpp"
@@ -83,15 +83,53 @@ TEST(Segment, RefusesLengthsThatDoNotAddUp) {
   }
 }
 
-TEST(Checksum, AgreesWithThePlainSumAtEveryLength) {
+TEST(PlainHeader, IsJustWhatTheGeneralParserReads) {
+  const Flow flow = between("192.0.2.1", "192.0.2.2");
+  const Buffer payload{1, 2, 3};
+  Buffer good(PlainHeader::size() + payload.size());
+  Writer out(good);
+  write_segment(out, flow, PlainHeader{1, 2, Sequence(3), Sequence(4), kAck, 5, {6, 7}}, payload);
+  ASSERT_TRUE(checksum_is_right(flow, good));
+  EXPECT_FALSE(parse_plain_header(Bytes(good).first(PlainHeader::size() - 1)));
+  size_t refused = 0;
+  for (size_t bit = 0; bit < 8 * good.size(); ++bit) {
+    Buffer bytes = good;
+    bytes[bit / 8] ^= uint8_t(1 << bit % 8);
+    const auto plain = parse_plain_header(bytes);
+    refused += plain ? 0 : 1;
+    if (!plain) continue;
+    Header expected{plain->source_port, plain->destination_port,
+                    plain->sequence,    plain->acknowledgment,
+                    plain->flags,       plain->window};
+    expected.timestamps = plain->timestamps;
+    Segment segment;
+    ASSERT_EQ(parse_segment(bytes, segment), std::nullopt) << bit;
+    ASSERT_EQ(segment.header, expected) << bit;
+    ASSERT_EQ(segment.payload.size(), payload.size()) << bit;
+  }
+  // The data offset and every flag but PSH, and the first word of the options.
+  EXPECT_EQ(refused, 15 + 32);
+}
+
+TEST(Checksum, AgreesWithThePlainSumAtEveryLengthAndAlignment) {
   const Flow flow = between("192.0.2.1", "198.51.100.255");
-  for (uint8_t size = 0; size < 200; ++size) {
-    Buffer bytes(size);
-    std::iota(bytes.begin(), bytes.end(), uint8_t{0xc1});
-    const Buffer rest_of_pseudo_header{0, 6, 0, size};
-    EXPECT_EQ(transport_checksum(flow, Protocol::kTcp, bytes),
-              internet_checksum(flow.source.on_wire(), flow.destination.on_wire(),
-                                rest_of_pseudo_header, bytes));
+  std::mt19937 random(1);
+  for (size_t size = 0; size < 65'536; size += size < 1100 ? 1 : 997) {
+    const size_t offset = random() % 64;
+    Buffer memory(offset + size, 0xff);  // Ones give the most carries.
+    if (random() % 4 != 0) std::ranges::generate(memory, [&] { return uint8_t(random()); });
+    const Bytes bytes = Bytes(memory).subspan(offset);
+    const Buffer rest_of_pseudo_header{0, 6, uint8_t(size >> 8), uint8_t(size)};
+    const uint16_t expected = internet_checksum(flow.source.on_wire(), flow.destination.on_wire(),
+                                                rest_of_pseudo_header, bytes);
+    ASSERT_EQ(transport_checksum(flow, Protocol::kTcp, bytes), expected) << size;
+
+    const size_t place = random() % 64;
+    Buffer copy(place + size + 64);
+    Buffer right_copy = copy;
+    std::ranges::copy(bytes, &right_copy[place]);
+    ASSERT_EQ(transport_checksum(flow, Protocol::kTcp, {}, bytes, &copy[place]), expected) << size;
+    ASSERT_EQ(copy, right_copy) << size;
   }
 }
 

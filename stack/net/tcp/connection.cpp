@@ -52,7 +52,7 @@ MutableBytes Connection::reserve(size_t size) {
 }
 
 void Connection::flush(Time now) {
-  if (!context_->stalled && sender_.has_work() && transmit(now)) return;
+  if (!context_->stalled && sender_.has_work() && send_all(now)) return;
   schedule();
 }
 
@@ -210,18 +210,18 @@ void Connection::give_up() {
 // What leaves.
 
 [[gnu::flatten, gnu::noinline]] bool Connection::transmit(Time now) {
-  if (state_ == kClosed) {
-    if (reset_due_) reset_due_ = !send(make_header(sender_.next_sequence(), kRst, now), {}, now);
-    return !reset_due_;
-  }
+  if (state_ != kClosed) return send_all(now);
+  if (reset_due_) reset_due_ = !send_unusual(sender_.next_sequence(), kRst, {}, now);
+  return !reset_due_;
+}
+
+bool Connection::send_all(Time now) {
   while (Chunk* const chunk = sender_.next(now)) {
     if (!send_chunk(*chunk, now)) return false;
   }
   // An old number draws an ACK, which shows the peer's window and that it is alive. Unlike a byte
   // of new data, it leaves the next record whole.
-  if (probe_due_ && !send(make_header(sender_.unacknowledged() - size_t{1}, 0, now), {}, now)) {
-    return false;
-  }
+  if (probe_due_ && !send_unusual(sender_.unacknowledged() - size_t{1}, 0, {}, now)) return false;
   probe_due_ = false;
   if (ack_ != Ack::kNone && !send_ack(now)) return false;
   SendHook::unlink();
@@ -233,14 +233,17 @@ uint32_t Connection::timestamp(Time now) const {
   return timestamp_offset_ + uint32_t(now.time_since_epoch() / 1ms);
 }
 
+uint16_t Connection::window_field(uint8_t scale) const {
+  return uint16_t(std::min<size_t>(window() >> scale, UINT16_MAX));
+}
+
 Header Connection::make_header(Sequence sequence, uint8_t flags, Time now) const {
   Header header{flow_.source_port, flow_.destination_port, sequence, {}, flags};
   if (state_ != kSynSent) {
     header.flags |= kAck;
     header.acknowledgment = expected();
   }
-  const size_t scaled = window() >> (header.has(kSyn) ? 0 : own_scale_);
-  header.window = uint16_t(std::min<size_t>(scaled, UINT16_MAX));
+  header.window = window_field(header.has(kSyn) ? 0 : own_scale_);
   if (timestamps_) header.timestamps = Timestamps{timestamp(now), recent_timestamp_};
   if (header.has(kSyn)) {
     header.mss = uint16_t(own_mss());
@@ -250,7 +253,8 @@ Header Connection::make_header(Sequence sequence, uint8_t flags, Time now) const
   return header;
 }
 
-bool Connection::send(const Header& header, Bytes payload, Time now) {
+template <typename AnyHeader>
+bool Connection::send(const AnyHeader& header, Bytes payload, Time now) {
   if (!context_->output.send(flow_, header, payload, now)) {
     context_->stalled = true;
     return false;
@@ -259,11 +263,26 @@ bool Connection::send(const Header& header, Bytes payload, Time now) {
   return true;
 }
 
+bool Connection::send(Sequence sequence, uint8_t flags, Bytes payload, Time now) {
+  if (!timestamps_ || (flags & ~kPsh) != 0) return send_unusual(sequence, flags, payload, now);
+  return send(PlainHeader{flow_.source_port,
+                          flow_.destination_port,
+                          sequence,
+                          expected(),
+                          uint8_t(flags | kAck),
+                          window_field(own_scale_),
+                          {timestamp(now), recent_timestamp_}},
+              payload, now);
+}
+
+[[gnu::noinline]] bool Connection::send_unusual(Sequence sequence, uint8_t flags, Bytes payload,
+                                                Time now) {
+  return send(make_header(sequence, flags, now), payload, now);
+}
+
 bool Connection::send_chunk(Chunk& chunk, Time now) {
   const bool pushes = chunk.size > 0 && sender_.queue().is_last(chunk);
-  if (!send(make_header(chunk.begin, pushes ? kPsh : chunk.control, now), chunk.payload(), now)) {
-    return false;
-  }
+  if (!send(chunk.begin, pushes ? kPsh : chunk.control, chunk.payload(), now)) return false;
   if (chunk.status == Chunk::Status::kLost) context_->counters.add(Counter::kRetransmittedPackets);
   const auto& patience = context_->settings.ack_request;
   const bool is_new_tail = pushes && chunk.status == Chunk::Status::kUnsent;
@@ -280,23 +299,26 @@ void Connection::request_ack(Time now) {
   ack_request_at_ = kNever;
   const Chunk& last = sender_.queue().sent().back();
   if (last.size == 0) return;
-  send(make_header(last.end() - size_t{1}, 0, now), last.payload().last(1), now);
+  send_unusual(last.end() - size_t{1}, 0, last.payload().last(1), now);
 }
 
-// SACK blocks travel only here, so that they never take room from a record.
-[[gnu::flatten, gnu::noinline]] bool Connection::send_ack(Time now) {
-  Header header = make_header(sender_.next_sequence(), 0, now);
-  if (sack_) {
-    if (duplicate_) header.sack.push_back(*duplicate_);
-    for (const Range& island : reassembly_.islands()) {
-      if (header.sack.size() == (timestamps_ ? 3 : 4)) break;
-      header.sack.push_back(island);
-    }
-  }
-  if (!send(header, {}, now)) return false;
+bool Connection::send_ack(Time now) {
+  const bool has_blocks = sack_ && (duplicate_ || !reassembly_.islands().empty());
+  if (!(has_blocks ? send_sack(now) : send(sender_.next_sequence(), 0, {}, now))) return false;
   duplicate_.reset();
   ack_ = Ack::kNone;
   return true;
+}
+
+// SACK blocks travel only here, so that they never take room from a record.
+[[gnu::noinline]] bool Connection::send_sack(Time now) {
+  Header header = make_header(sender_.next_sequence(), 0, now);
+  if (duplicate_) header.sack.push_back(*duplicate_);
+  for (const Range& island : reassembly_.islands()) {
+    if (header.sack.size() == (timestamps_ ? 3 : 4)) break;
+    header.sack.push_back(island);
+  }
+  return send(header, {}, now);
 }
 
 }  // namespace softrnic::net::tcp

@@ -85,11 +85,14 @@ class Connection : public Timer, public SendHook, public NotifyHook {
   /// The user has gone. The connection keeps its port until it ends.
   void orphan(std::unique_ptr<PortClaim> claim);
 
-  // The endpoint calls these. Only `receive` and `notify` call the user.
+  // The endpoint calls these. Only the first three call the user.
 
+  /// Takes the next segment in order, as `receive` would, if the connection is in no special case.
+  /// Otherwise it does nothing, and returns false.
+  bool receive_predicted(const PlainHeader& header, Bytes payload, Time now);
   std::optional<Drop> receive(const Segment& segment, Time now);
-  std::optional<Drop> on_error(const DeliveryError& error);
   void notify(Time now);
+  std::optional<Drop> on_error(const DeliveryError& error);
   /// Whether this SYN may start a new connection in the place of this one.
   bool yields_to(const Header& syn) const;
   /// Goes on under another endpoint. Nothing may be in the send queue.
@@ -128,6 +131,7 @@ class Connection : public Timer, public SendHook, public NotifyHook {
 
   void negotiate(const Header& syn, Time now);
   void establish(Time now);
+  bool predicts(const PlainHeader& header, size_t size) const;
   std::optional<Drop> receive_in_syn_sent(const Segment& segment, Time now);
   std::optional<Drop> receive_synchronized(const Segment& segment, Bytes& in_order, Time now);
   std::optional<Drop> receive_reset(const Header& header, Time now);
@@ -136,13 +140,22 @@ class Connection : public Timer, public SendHook, public NotifyHook {
   std::optional<Drop> receive_ack(const Segment& segment, Time now);
   std::optional<Drop> receive_text(const Segment& segment, Bytes& in_order, Time now);
   void receive_fin(Time now);
+  void note_acknowledgment(Sequence acknowledgment, uint32_t window);
+  void note_timestamp(Sequence sequence, uint32_t value, Time now);
   Drop challenge(Drop reason, const Segment& segment, Time now);
   void owe_ack(Ack kind) { ack_ = std::max(ack_, kind); }
 
+  bool send_all(Time now);
+  uint16_t window_field(uint8_t scale) const;
   Header make_header(Sequence sequence, uint8_t flags, Time now) const;
-  bool send(const Header& header, Bytes payload, Time now);
+  template <typename AnyHeader>
+  bool send(const AnyHeader& header, Bytes payload, Time now);
+  /// A segment without SACK blocks has a plain header, if its flags and the peer allow that.
+  bool send(Sequence sequence, uint8_t flags, Bytes payload, Time now);
+  bool send_unusual(Sequence sequence, uint8_t flags, Bytes payload, Time now);
   bool send_chunk(Chunk& chunk, Time now);
   bool send_ack(Time now);
+  bool send_sack(Time now);
   void request_ack(Time now);
 
   Context* context_;

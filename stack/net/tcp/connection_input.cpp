@@ -25,6 +25,33 @@ bool is_older(uint32_t timestamp, uint32_t other) { return int32_t(timestamp - o
 
 size_t Connection::own_mss() const { return mss_for(context_->settings.mtu, flow_.source); }
 
+// Header prediction (RFC 7323 section 5.6).
+
+bool Connection::predicts(const PlainHeader& header, size_t size) const {
+  return state_ == kEstablished && timestamps_ && header.sequence == reassembly_.next() &&
+         !is_older(header.timestamps.value, recent_timestamp_) && size <= window_size_ &&
+         reassembly_.empty() && !peer_fin_ && ack_ != Ack::kOnItsOwn && user_ != nullptr &&
+         !paused_ && !owes_on_connected_ && sender_.predicts(header.acknowledgment);
+}
+
+bool Connection::receive_predicted(const PlainHeader& header, Bytes payload, Time now) {
+  if (!predicts(header, payload.size())) return false;
+  const size_t backlog = backlog_;
+  const uint32_t window = uint32_t{header.window} << peer_scale_;
+  note_acknowledgment(header.acknowledgment, window);
+  sender_.on_predicted_ack(header.sequence, header.acknowledgment, window, now);
+  note_timestamp(header.sequence, header.timestamps.value, now);
+  last_heard_ = now;
+  keep_alive_probes_ = 0;
+  if (!payload.empty()) owe_ack(Ack::kWithAnySegment);
+  reassembly_.bypass(payload.size());
+  if (backlog_ != backlog) user_->on_writable();
+  if (user_ != nullptr && !payload.empty()) user_->on_data(payload, now);
+  if (pushed_back_) notify(now);
+  schedule();
+  return true;
+}
+
 std::optional<Drop> Connection::receive(const Segment& segment, Time now) {
   Bytes in_order;
   const size_t backlog = backlog_;
@@ -134,10 +161,8 @@ std::optional<Drop> Connection::receive_synchronized(const Segment& segment, Byt
 
   last_heard_ = now;
   keep_alive_probes_ = 0;
-  if (timestamps_ && header.timestamps && header.sequence <= last_ack_sent_) {
-    recent_timestamp_ = header.timestamps->value;
-    recent_timestamp_at_ = now;
-  }
+  if (timestamps_ && header.timestamps)
+    note_timestamp(header.sequence, header.timestamps->value, now);
   if (segment.length() == 0 || peer_finished_) return std::nullopt;
   return receive_text(segment, in_order, now);
 }
@@ -191,17 +216,8 @@ std::optional<Drop> Connection::receive_ack(const Segment& segment, Time now) {
     if (age < RoundTrip::kMostTimeout) echo_age = age;
   }
   const uint32_t window = uint32_t{header.window} << (header.has(kSyn) ? 0 : peer_scale_);
-  if (advances) {
-    backlog_ -= std::min(backlog_, size_t(header.acknowledgment - sender_.unacknowledged()));
-  }
+  note_acknowledgment(header.acknowledgment, window);
   sender_.on_ack(segment, window, echo_age, now);
-  if (sender_.outstanding() == 0) ack_request_at_ = kNever;
-  // RFC 9293 section 3.8.6.1: a peer that answers may keep its window closed for ever, but not
-  // when no user is left to give up on it.
-  if (advances || (window == 0 && !orphaned_)) {
-    stuck_since_ = kNever;
-    soft_error_ = 0;
-  }
 
   if (in_handshake()) {
     establish(now);
@@ -211,6 +227,26 @@ std::optional<Drop> Connection::receive_ack(const Segment& segment, Time now) {
     if (state_ == kLastAck) close();
   }
   return std::nullopt;
+}
+
+// This comes before the sender hears of the ACK.
+void Connection::note_acknowledgment(Sequence acknowledgment, uint32_t window) {
+  const int32_t acknowledged = acknowledgment - sender_.unacknowledged();
+  if (acknowledged > 0) backlog_ -= std::min(backlog_, size_t(acknowledged));
+  if (acknowledgment == sender_.next_sequence()) ack_request_at_ = kNever;
+  // RFC 9293 section 3.8.6.1: a peer that answers may keep its window closed for ever, but not
+  // when no user is left to give up on it.
+  if (acknowledged > 0 || (window == 0 && !orphaned_)) {
+    stuck_since_ = kNever;
+    soft_error_ = 0;
+  }
+}
+
+// RFC 7323 section 4.3.
+void Connection::note_timestamp(Sequence sequence, uint32_t value, Time now) {
+  if (sequence > last_ack_sent_) return;
+  recent_timestamp_ = value;
+  recent_timestamp_at_ = now;
 }
 
 std::optional<Drop> Connection::receive_text(const Segment& segment, Bytes& in_order, Time now) {

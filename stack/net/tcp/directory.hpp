@@ -1,7 +1,7 @@
 // Which shard has which TCP connection, where several shards share a host's addresses.
 #pragma once
 
-#include <array>
+#include <compare>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -11,7 +11,15 @@
 namespace softrnic::net::tcp {
 
 /// A connection's ports and addresses. The ports come first, since they tell most apart.
-using Key = std::array<uint64_t, 5>;
+struct Key {
+  uint64_t ports;
+  uint64_t remote_low;
+  uint64_t remote_high;
+  uint64_t local_low;
+  uint64_t local_high;
+
+  auto operator<=>(const Key&) const = default;
+};
 
 /// Thread-safe. The first shard has the listeners, and every connection that is not entered here.
 class Directory {

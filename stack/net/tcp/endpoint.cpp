@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "stack/base/error.hpp"
+#include "stack/base/rarely.hpp"
 #include "stack/net/tcp/socket.hpp"
 
 namespace softrnic::net::tcp {
@@ -43,14 +44,15 @@ Key Endpoint::key_of(const Flow& outbound) {
 // a hash. The timestamps get an offset too, so that they do not give away the uptime.
 InitialNumbers Endpoint::initial_numbers_of(const Key& key, Time now) const {
   const boost::uuids::name_generator_sha1 hash(std::bit_cast<boost::uuids::uuid>(secret_));
-  const auto words = std::bit_cast<std::array<uint32_t, 4>>(hash(key.data(), sizeof key));
+  const auto words = std::bit_cast<std::array<uint32_t, 4>>(hash(&key, sizeof key));
   return {Sequence(words[0] + uint32_t(now.time_since_epoch() / 4us)), words[3]};
 }
 
 // Segments come in runs.
 Endpoint::Table::iterator Endpoint::find_again(const Key& key) {
-  if (latest_ == connections_.end() || latest_->first != key) latest_ = connections_.find(key);
-  return latest_;
+  if (latest_ != connections_.end() && latest_->first == key) [[likely]]
+    return latest_;
+  return latest_ = rarely([this, key] { return connections_.find(key); });
 }
 
 Endpoint::Entry& Endpoint::add(const Flow& outbound, Time now) {
@@ -174,8 +176,22 @@ bool Endpoint::make_room(Listener& listener, Time now) {
 // Running.
 
 std::optional<Drop> Endpoint::receive(Datagram& datagram, Time now) {
+  if (!is_intact(datagram)) return Drop::kBadChecksum;
+  if (const auto header = parse_plain_header(datagram.payload)) {
+    const auto found = find_again(key_of({datagram.flow.destination, datagram.flow.source,
+                                          header->destination_port, header->source_port}));
+    const Bytes payload = datagram.payload.subspan(PlainHeader::size());
+    if (found != connections_.end() &&
+        found->second.connection->receive_predicted(*header, payload, now)) {
+      return std::nullopt;
+    }
+  }
+  return receive_unpredicted(datagram, now);
+}
+
+[[gnu::noinline]] std::optional<Drop> Endpoint::receive_unpredicted(Datagram& datagram, Time now) {
   Segment segment;
-  if (const auto drop = accept_segment(datagram, segment)) return drop;
+  if (const auto drop = open_segment(datagram, segment)) return drop;
   const auto found = find_again(key_of(reversed(datagram.flow)));
   if (found == connections_.end()) return receive_unknown(datagram.flow, segment, now);
   Entry& entry = found->second;

@@ -74,6 +74,7 @@ class Endpoint final : public StreamNetwork {
   std::shared_ptr<Connection> connect(const Flow& flow);
   void pass_on(Connection& connection, Endpoint& next);
   void stop_listening(Listener& listener);
+  std::optional<Drop> receive_unpredicted(Datagram& datagram, Time now);
   std::optional<Drop> receive_unknown(const Flow& flow, const Segment& segment, Time now);
   bool make_room(Listener& listener, Time now);
   size_t notify_all(Time now);

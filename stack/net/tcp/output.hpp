@@ -7,15 +7,20 @@
 
 namespace softrnic::net::tcp {
 
-/// Parses and verifies what IP has received, and copies the ports into its flow.
-inline std::optional<Drop> accept_segment(Datagram& datagram, Segment& segment) {
-  if (!datagram.is_verified && !checksum_is_right(datagram.flow, datagram.payload)) {
-    return Drop::kBadChecksum;
-  }
+inline bool is_intact(const Datagram& datagram) {
+  return datagram.is_verified || checksum_is_right(datagram.flow, datagram.payload);
+}
+
+/// Parses what IP has received, and copies the ports into its flow.
+inline std::optional<Drop> open_segment(Datagram& datagram, Segment& segment) {
   if (const auto drop = parse_segment(datagram.payload, segment)) return drop;
   datagram.flow.source_port = segment.header.source_port;
   datagram.flow.destination_port = segment.header.destination_port;
   return std::nullopt;
+}
+
+inline std::optional<Drop> accept_segment(Datagram& datagram, Segment& segment) {
+  return is_intact(datagram) ? open_segment(datagram, segment) : Drop::kBadChecksum;
 }
 
 class Output {
@@ -25,7 +30,8 @@ class Output {
   explicit Output(IpLayer& ip) : ip_(ip) {}
 
   /// Returns false when the link pushes back.
-  bool send(const Flow& flow, const Header& header, Bytes payload, Time now);
+  template <typename AnyHeader>
+  bool send(const Flow& flow, const AnyHeader& header, Bytes payload, Time now);
   /// Resets the sender of a segment that came in `flow` (RFC 9293 section 3.10.7.1).
   void reject(const Flow& flow, const Segment& segment, Time now);
 
@@ -34,7 +40,8 @@ class Output {
   RateLimit<kResetsPerSecond> resets_;
 };
 
-inline bool Output::send(const Flow& flow, const Header& header, Bytes payload, Time now) {
+template <typename AnyHeader>
+bool Output::send(const Flow& flow, const AnyHeader& header, Bytes payload, Time now) {
   Writer out(ip_.reserve(flow, Protocol::kTcp, header.size() + payload.size(), now));
   if (out.rest().empty()) return false;
   if (ip_.offload_checksum()) {

@@ -19,7 +19,7 @@ constexpr size_t kWord = 4;
 constexpr size_t kKindAndLength = 2;
 constexpr size_t kSackBlockSize = 8;
 constexpr size_t kChecksumOffset = 16;
-/// Nearly every segment has just timestamps, behind this word (RFC 7323 appendix A).
+/// Two bytes of padding, and then the kind and length of the timestamps.
 constexpr uint32_t kPaddedTimestamps = 0x0101'080a;
 
 /// An option of a known kind with the wrong length is skipped, as an unknown one is.
@@ -42,10 +42,6 @@ void read_option(Option kind, Reader value, Header& header) {
 }
 
 std::optional<Drop> parse_options(Reader in, Header& header) {
-  if (in.remaining() == kTimestampsSize && Reader(in).u32() == kPaddedTimestamps) [[likely]] {
-    in.u32();
-    header.timestamps = Timestamps{in.u32(), in.u32()};
-  }
   while (in.remaining() > 0) {
     const auto kind = Option(in.u8());
     if (kind == Option::kEnd) break;
@@ -67,7 +63,7 @@ void begin_option(Writer& out, Option kind, size_t value_size) {
   out.u8(uint8_t(length));
 }
 
-[[gnu::noinline]] void write_options(Writer out, const Header& header) {
+void write_options(Writer out, const Header& header) {
   if (header.mss) {
     begin_option(out, Option::kMss, 2);
     out.u16(*header.mss);
@@ -89,25 +85,37 @@ void begin_option(Writer& out, Option kind, size_t value_size) {
   }
 }
 
-bool has_only_timestamps(const Header& header) {
-  return header.timestamps && !header.mss && !header.window_scale && !header.sack_permitted &&
-         header.sack.empty();
-}
-
 // Whole words are stored, so that the checksum can load them back without a stall.
-void write_header(MutableBytes head, const Header& header) {
-  Writer out(head);
+void write_up_to_checksum(Writer& out, const auto& header) {
   out.u64(uint64_t{header.source_port} << 48 | uint64_t{header.destination_port} << 32 |
           header.sequence.value());
-  out.u64(uint64_t{header.acknowledgment.value()} << 32 | head.size() / kWord << 28 |
+  out.u64(uint64_t{header.acknowledgment.value()} << 32 | header.size() / kWord << 28 |
           uint64_t{header.flags} << 16 | header.window);
-  if (has_only_timestamps(header)) [[likely]] {
-    out.u64(kPaddedTimestamps);
-    out.u64(uint64_t{header.timestamps->value} << 32 | header.timestamps->echo);
-  } else {
-    out.u32(0);
-    write_options(out, header);
-  }
+}
+
+void write_header(Writer out, const Header& header) {
+  write_up_to_checksum(out, header);
+  out.u32(0);
+  write_options(out, header);
+}
+
+void write_header(Writer out, const PlainHeader& header) {
+  write_up_to_checksum(out, header);
+  out.u64(kPaddedTimestamps);
+  out.u64(uint64_t{header.timestamps.value} << 32 | header.timestamps.echo);
+}
+
+void write_unsummed(Writer& out, const auto& header, Bytes payload) {
+  write_header(Writer(out.take(header.size())), header);
+  out.bytes(payload);
+}
+
+void write_summed(Writer& out, const Flow& flow, const auto& header, Bytes payload) {
+  const MutableBytes head = out.take(header.size());
+  write_header(Writer(head), header);
+  uint8_t* const copy = out.take(payload.size()).data();
+  Writer(head.subspan(kChecksumOffset))
+      .u16(transport_checksum(flow, Protocol::kTcp, head, payload, copy));
 }
 
 }  // namespace
@@ -116,6 +124,22 @@ size_t Header::size() const {
   return kMinHeaderSize + (mss ? kWord : 0) + (sack_permitted ? kWord : 0) +
          (timestamps ? kTimestampsSize : 0) + (window_scale ? kWord : 0) +
          (sack.empty() ? 0 : kWord + sack.size() * kSackBlockSize);
+}
+
+std::optional<PlainHeader> parse_plain_header(Bytes bytes) {
+  if (bytes.size() < PlainHeader::size()) return std::nullopt;
+  Reader in(bytes);
+  PlainHeader header{in.u16(), in.u16(), Sequence(in.u32()), Sequence(in.u32())};
+  const uint16_t size_and_flags = in.u16();
+  header.flags = uint8_t(size_and_flags);
+  header.window = in.u16();
+  in.u32();
+  if ((size_and_flags & ~kPsh) != (PlainHeader::size() / kWord << 12 | kAck) ||
+      in.u32() != kPaddedTimestamps) {
+    return std::nullopt;
+  }
+  header.timestamps = {in.u32(), in.u32()};
+  return header;
 }
 
 std::optional<Drop> parse_segment(Bytes bytes, Segment& segment) {
@@ -141,20 +165,20 @@ bool checksum_is_right(const Flow& flow, Bytes bytes) {
 }
 
 void write_unsummed_segment(Writer& out, const Header& header, Bytes payload) {
-  write_header(out.take(header.size()), header);
-  out.bytes(payload);
+  write_unsummed(out, header, payload);
 }
 
-void write_segment(Writer& out, const Flow& flow, const Header& header, Bytes payload) {
-  const auto write = [&](size_t header_size) {
-    const MutableBytes head = out.take(header_size);
-    write_header(head, header);
-    uint8_t* const copy = out.take(payload.size()).data();
-    Writer(head.subspan(kChecksumOffset))
-        .u16(transport_checksum(flow, Protocol::kTcp, head, payload, copy));
-  };
-  // The compiler knows the size of the usual header.
-  has_only_timestamps(header) ? write(kMinHeaderSize + kTimestampsSize) : write(header.size());
+void write_unsummed_segment(Writer& out, const PlainHeader& header, Bytes payload) {
+  write_unsummed(out, header, payload);
+}
+
+[[gnu::noinline]] void write_segment(Writer& out, const Flow& flow, const Header& header,
+                                     Bytes payload) {
+  write_summed(out, flow, header, payload);
+}
+
+void write_segment(Writer& out, const Flow& flow, const PlainHeader& header, Bytes payload) {
+  write_summed(out, flow, header, payload);
 }
 
 }  // namespace softrnic::net::tcp

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <boost/container/static_vector.hpp>
-#include <compare>
 #include <optional>
 
 #include "stack/base/counters.hpp"
@@ -24,9 +23,11 @@ class Sequence {
   constexpr int32_t operator-(Sequence other) const { return int32_t(value_ - other.value_); }
 
   constexpr bool operator==(const Sequence&) const = default;
-  constexpr std::strong_ordering operator<=>(Sequence other) const {
-    return int32_t(value_ - other.value_) <=> 0;
-  }
+  // Through `<=>`, GCC 12 would spend five instructions on each of these.
+  constexpr bool operator<(Sequence other) const { return *this - other < 0; }
+  constexpr bool operator<=(Sequence other) const { return *this - other <= 0; }
+  constexpr bool operator>(Sequence other) const { return *this - other > 0; }
+  constexpr bool operator>=(Sequence other) const { return *this - other >= 0; }
 
  private:
   uint32_t value_ = 0;
@@ -93,6 +94,23 @@ struct Segment {
   }
 };
 
+/// Nearly every segment has such a header: no flag but ACK and perhaps PSH, and no option but
+/// timestamps, laid out as in RFC 7323 appendix A.
+struct PlainHeader {
+  static constexpr size_t size() { return kMinHeaderSize + kTimestampsSize; }
+
+  uint16_t source_port = 0;
+  uint16_t destination_port = 0;
+  Sequence sequence;
+  Sequence acknowledgment;
+  uint8_t flags = kAck;
+  uint16_t window = 0;
+  Timestamps timestamps;
+};
+
+/// Returns nothing unless the IP payload begins with such a header.
+std::optional<PlainHeader> parse_plain_header(Bytes bytes);
+
 /// Fills in a fresh `segment` from an IP payload, of which only the TCP header has to be whole.
 /// Returns why it is dropped, or nothing. Unknown options are skipped.
 std::optional<Drop> parse_segment(Bytes bytes, Segment& segment);
@@ -102,7 +120,9 @@ bool checksum_is_right(const Flow& flow, Bytes bytes);
 
 /// Writes the header, with the checksum for the addresses in `flow`, and then the payload.
 void write_segment(Writer& out, const Flow& flow, const Header& header, Bytes payload = {});
+void write_segment(Writer& out, const Flow& flow, const PlainHeader& header, Bytes payload);
 /// Writes the segment with a checksum of zero, for the NIC to fill in.
 void write_unsummed_segment(Writer& out, const Header& header, Bytes payload);
+void write_unsummed_segment(Writer& out, const PlainHeader& header, Bytes payload);
 
 }  // namespace softrnic::net::tcp

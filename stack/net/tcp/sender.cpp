@@ -59,17 +59,8 @@ void Sender::on_ack(const Segment& segment, uint32_t window, std::optional<Durat
   const size_t flight = outstanding();
   const auto acknowledged = size_t(header.acknowledgment - unacknowledged_);
   const bool is_duplicate = acknowledged == 0 && segment.length() == 0 && window == window_;
-  if (acknowledged > 0 || header.sequence >= window_sequence_) {
-    window_ = window;
-    window_sequence_ = header.sequence;
-    largest_window_ = std::max(largest_window_, window);
-  }
-
-  Sample sample;
-  unacknowledged_ = header.acknowledgment;
-  for (; !queue_.empty() && queue_.front().end() <= unacknowledged_; queue_.pop()) {
-    on_delivered(queue_.front(), sample, now);
-  }
+  take_window(header.sequence, header.acknowledgment, window);
+  Sample sample = take_acknowledged(header.acknowledgment, now);
   if (sack_) take_sack_blocks(header, sample, now);
   // Karn's rule, which timestamps lift (RFC 6298 section 3). Theirs is a coarse measure, so it
   // serves only to end a back-off.
@@ -84,7 +75,6 @@ void Sender::on_ack(const Segment& segment, uint32_t window, std::optional<Durat
       congestion_.on_acknowledged(acknowledged, flight);
     }
     if (recovery_end_ && unacknowledged_ >= *recovery_end_) recovery_end_.reset();
-    timeout_at_ = outstanding() > 0 ? now + round_trip_.timeout() : kNever;
   }
   if (sack_) {
     judge_probe(header, is_duplicate);
@@ -92,7 +82,44 @@ void Sender::on_ack(const Segment& segment, uint32_t window, std::optional<Durat
   } else {
     count_duplicates(acknowledged > 0, is_duplicate);
   }
-  if (acknowledged > 0) arm_probe(now);
+  if (acknowledged > 0) restart_timers(now);
+}
+
+bool Sender::predicts(Sequence acknowledgment) const {
+  return uint32_t(acknowledgment - unacknowledged_) <= outstanding() && sack_ && !recovery_end_ &&
+         !probe_end_ && queue_.bytes(kSacked) == 0 &&
+         round_trip_.timeout() == RoundTrip::kLeastTimeout;
+}
+
+void Sender::on_predicted_ack(Sequence sequence, Sequence acknowledgment, uint32_t window,
+                              Time now) {
+  take_window(sequence, acknowledgment, window);
+  if (acknowledgment == unacknowledged_) return;
+  congestion_.on_acknowledged(size_t(acknowledgment - unacknowledged_), outstanding());
+  const Sample sample = take_acknowledged(acknowledgment, now);
+  if (sample.round_trip && !sample.ambiguous) round_trip_.measure(*sample.round_trip);
+  restart_timers(now);
+}
+
+void Sender::take_window(Sequence sequence, Sequence acknowledgment, uint32_t window) {
+  if (acknowledgment == unacknowledged_ && sequence < window_sequence_) return;
+  window_ = window;
+  window_sequence_ = sequence;
+  largest_window_ = std::max(largest_window_, window);
+}
+
+Sender::Sample Sender::take_acknowledged(Sequence acknowledgment, Time now) {
+  Sample sample;
+  unacknowledged_ = acknowledgment;
+  for (; !queue_.empty() && queue_.front().end() <= acknowledgment; queue_.pop()) {
+    on_delivered(queue_.front(), sample, now);
+  }
+  return sample;
+}
+
+void Sender::restart_timers(Time now) {
+  timeout_at_ = outstanding() > 0 ? now + round_trip_.timeout() : kNever;
+  arm_probe(now);
 }
 
 // RACK notes the latest transmission to have arrived (RFC 8985 section 6.2, step 2).

@@ -33,6 +33,9 @@ class Sender {
   void on_established(size_t segment_size, bool sack);
   /// Takes a plausible ACK. `window` is scaled, and `echo_age` is that of the echoed timestamp.
   void on_ack(const Segment& segment, uint32_t window, std::optional<Duration> echo_age, Time now);
+  /// Whether this ACK, if it has no SACK blocks, can tell nothing of a loss or its repair.
+  bool predicts(Sequence acknowledgment) const;
+  void on_predicted_ack(Sequence sequence, Sequence acknowledgment, uint32_t window, Time now);
   /// The path has dropped what is longer than this (RFC 1191 section 6.4).
   void shrink_segments(size_t size);
   /// The peer has repeated its SYN, so it lacks ours.
@@ -57,6 +60,9 @@ class Sender {
     bool ambiguous = false;
   };
 
+  void take_window(Sequence sequence, Sequence acknowledgment, uint32_t window);
+  Sample take_acknowledged(Sequence acknowledgment, Time now);
+  void restart_timers(Time now);
   void on_delivered(const Chunk& chunk, Sample& sample, Time now);
   void take_sack_blocks(const Header& header, Sample& sample, Time now);
   void judge_probe(const Header& header, bool is_duplicate);
