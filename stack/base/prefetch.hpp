@@ -21,14 +21,22 @@ inline void prefetch_for_writing(const void* address) {
 #endif
 }
 
-/// These fetch as many of the bytes as is of use, behind the first `fetched` of them.
-inline void prefetch_rest(Bytes bytes, size_t fetched) {
+/// Fetches as many of the bytes as is of use, behind the first `fetched` of them.
+template <bool kForWriting = false>
+void prefetch_rest(Bytes bytes, size_t fetched) {
   for (; fetched < std::min(bytes.size(), kMostPrefetched); fetched += kCacheLine)
-    __builtin_prefetch(&bytes[fetched]);
+    kForWriting ? prefetch_for_writing(&bytes[fetched]) : __builtin_prefetch(&bytes[fetched]);
 }
-inline void prefetch_rest_for_writing(Bytes bytes, size_t fetched) {
-  for (; fetched < std::min(bytes.size(), kMostPrefetched); fetched += kCacheLine)
-    prefetch_for_writing(&bytes[fetched]);
+
+/// A long message goes on where this part ends, and the processor's own prefetcher stops at each
+/// page.
+inline void prefetch_behind(Bytes part) {
+  constexpr size_t kLong = 1024;
+  if (part.size() < kLong) return;
+  const auto end = reinterpret_cast<uintptr_t>(part.data()) + part.size();
+  for (size_t ahead = 0; ahead < 8 * kCacheLine; ahead += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const void*>(end + ahead));
+  }
 }
 
 }  // namespace softrnic

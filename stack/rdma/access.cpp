@@ -50,17 +50,6 @@ void store(MutableBytes to, Bytes from, Order order) {
   std::atomic_ref(to.back()).store(from.back(), std::memory_order_release);
 }
 
-// A long message goes on where this part ends, and the processor's own prefetcher stops at each
-// page.
-void prefetch_behind(Bytes part) {
-  constexpr size_t kLong = 1024;
-  if (part.size() < kLong) return;
-  const auto end = reinterpret_cast<uintptr_t>(part.data()) + part.size();
-  for (size_t ahead = 0; ahead < 8 * kCacheLine; ahead += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(end + ahead));
-  }
-}
-
 // The kernel fills the parts in turn, so the last byte lands last.
 [[gnu::noinline]] AccessFault copy_if_mapped(const Relaxed<bool>& is_granted, MutableBytes to,
                                              Bytes from) {

@@ -37,10 +37,20 @@ class Memif : public testing::Test {
     });
   }
 
-  void connect() {
+  enum class Peer : uint8_t { kSoftrnic, kOther };
+
+  /// Each end may be made to take the other for another program.
+  void connect(Peer peer = Peer::kSoftrnic) {
     auto accepted = begin(server_socket, server_options);
-    client = begin(client_socket, client_options).get();
-    server = accepted.get();
+    std::array ends{begin(client_socket, client_options).get(), accepted.get()};
+    for (const auto& end : ends) {
+      ASSERT_TRUE(end->peer_is_softrnic);
+      ASSERT_EQ(end->buffer_size, client_options.buffer_size);
+      end->peer_is_softrnic = peer == Peer::kSoftrnic;
+      if (peer == Peer::kOther && !end->is_client) end->buffer_size = 0;
+    }
+    client = std::move(ends[0]);
+    server = std::move(ends[1]);
   }
 
   /// Plays a client that sends this and waits for no answer.
@@ -140,8 +150,22 @@ TEST_F(Memif, DropsAFrameThatTheRingCouldNeverHold) {
   EXPECT_EQ(receive(reader), std::vector<Frame>{{1}});
 }
 
+TEST_F(Memif, AServerFindsWholeBuffersAgainAfterShortFrames) {
+  for (const Peer peer : {Peer::kSoftrnic, Peer::kOther}) {
+    connect(peer);
+    RingWriter writer(server);
+    RingReader reader(client);
+    for (size_t index = 0; index < 200; ++index) {
+      const Frame frame(index < 100 ? 1 : client_options.buffer_size, uint8_t(index));
+      ASSERT_TRUE(send(writer, frame));
+      ASSERT_EQ(server->to_client.header->tail, index + 1);
+      ASSERT_EQ(receive(reader), std::vector<Frame>{frame});
+    }
+  }
+}
+
 TEST_F(Memif, WakesAReaderThatDoesNotPoll) {
-  connect();
+  connect(Peer::kOther);
   RingWriter writer(client);
   eventfd_t count = 0;
   send(writer, {1});
@@ -168,7 +192,7 @@ TEST_F(Memif, CountsASlotThatLeadsNowhereAndGoesOn) {
 }
 
 TEST_F(Memif, StaysWithinItsMemoryWhateverThePeerWrites) {
-  connect();
+  connect(Peer::kOther);
   const MutableBytes region = server->regions().front();
   const auto is_within = [region](Bytes bytes) {
     return bytes.data() >= region.data() && &bytes.back() <= &region.back();

@@ -18,8 +18,7 @@ struct Ring {
 
 class Connection {
  public:
-  /// A client gives the size of its buffers, and a server 0.
-  explicit Connection(uint32_t buffer_size) : own_buffer_size(buffer_size) {}
+  explicit Connection(bool as_client) : is_client(as_client) {}
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
@@ -28,10 +27,14 @@ class Connection {
   void add_region(const Descriptor& file, uint64_t size);
   Ring& add_ring(const AddRing& place, Descriptor wake_up);
 
-  bool is_client() const { return own_buffer_size != 0; }
   std::span<const MutableBytes> regions() const { return regions_; }
 
-  const uint32_t own_buffer_size;
+  const bool is_client;
+  /// Such a peer always polls, and its buffers have one size. Neither end then needs the ring's
+  /// flags or an empty slot's length, each of which would cost a cache miss.
+  bool peer_is_softrnic = false;
+  /// This is 0 if only a slot can tell the size of its buffer.
+  uint32_t buffer_size = 0;
   Ring to_server;
   Ring to_client;
 

@@ -93,7 +93,9 @@ std::unique_ptr<Connection> offer_rings(const Channel& server, const Options& op
   const size_t stride = whole_lines(options.buffer_size);
   const size_t size = 2 * (ring_size + (stride << order));
   const Descriptor file = create_shared_file("softrnic-memif", size);
-  auto connection = std::make_unique<Connection>(options.buffer_size);
+  auto connection = std::make_unique<Connection>(true);
+  connection->peer_is_softrnic = hello.program == kOwnName;
+  connection->buffer_size = options.buffer_size;
   connection->add_region(file, size);
   server.ask(AddRegion{0, size}, std::array{file.get()});
 
@@ -131,7 +133,8 @@ std::unique_ptr<Connection> take_rings(const Channel& client, const Options& opt
     refuse(EACCES, "the client does not have the server's secret");
   }
 
-  auto connection = std::make_unique<Connection>(0);
+  auto connection = std::make_unique<Connection>(false);
+  connection->peer_is_softrnic = init.program == kOwnName;
   while (true) {
     client.send(Ack());
     Message next = client.receive();
@@ -152,6 +155,7 @@ std::unique_ptr<Connection> take_rings(const Channel& client, const Options& opt
     }
     ring->header->head = ring->header->tail = 0;
   }
+  if (connection->peer_is_softrnic) connection->buffer_size = connection->to_client.slots[0].length;
   connection->to_server.header->flags = RingHeader::kReaderPolls;
   client.send(Connected{kOwnName});
   return connection;

@@ -20,11 +20,12 @@ class RingEnd {
         ring_(&ring),
         regions_(connection_->regions()),
         slots_(ring.slots),
-        own_buffer_size_(connection_->own_buffer_size),
-        ours_(is_client() ? &ring.header->head : &ring.header->tail),
-        theirs_(is_client() ? &ring.header->tail : &ring.header->head) {}
+        buffer_size_(connection_->buffer_size),
+        is_client_(connection_->is_client),
+        peer_is_softrnic_(connection_->peer_is_softrnic),
+        ours_(is_client_ ? &ring.header->head : &ring.header->tail),
+        theirs_(is_client_ ? &ring.header->tail : &ring.header->head) {}
 
-  bool is_client() const { return own_buffer_size_ != 0; }
   Slot& slot(size_t position) const { return slots_[position & (slots_.size() - 1)]; }
   MutableBytes buffer(const Slot& of, size_t size) const {
     return find_in(regions_, of.region, of.offset, size);
@@ -40,7 +41,9 @@ class RingEnd {
   const Ring* ring_ = nullptr;
   std::span<const MutableBytes> regions_;
   std::span<Slot> slots_;
-  uint32_t own_buffer_size_ = 0;
+  uint32_t buffer_size_ = 0;
+  bool is_client_ = false;
+  bool peer_is_softrnic_ = false;
   std::atomic<uint16_t>* ours_ = nullptr;
   const std::atomic<uint16_t>* theirs_ = nullptr;
   /// These count the slots that this end has used, and those that it has passed to the peer.

@@ -5,8 +5,8 @@
 namespace softrnic::link::memif {
 
 RingReader::RingReader(const std::shared_ptr<const Connection>& connection)
-    : RingEnd(connection, connection->is_client() ? connection->to_client : connection->to_server) {
-  if (is_client()) give_back();
+    : RingEnd(connection, connection->is_client ? connection->to_client : connection->to_server) {
+  if (is_client_) give_back();
 }
 
 std::span<const Bytes> RingReader::receive(Counters& counters) {
@@ -46,10 +46,10 @@ void RingReader::fetch_behind(Bytes latest) const {
 
 // A client's index runs a whole ring ahead, since it offers the empty buffers.
 [[gnu::noinline]] void RingReader::give_back() {
-  for (; is_client() && published_ != position_; ++published_)
-    slot(published_).length = own_buffer_size_;
+  for (; is_client_ && !peer_is_softrnic_ && published_ != position_; ++published_)
+    slot(published_).length = buffer_size_;
   published_ = position_;
-  publish(position_ + (is_client() ? slots_.size() : 0));
+  publish(position_ + (is_client_ ? slots_.size() : 0));
 }
 
 // DPDK 22.11 does not clear the flag when it next uses the slot, so the reader has to.

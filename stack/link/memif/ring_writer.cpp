@@ -7,8 +7,7 @@
 namespace softrnic::link::memif {
 
 RingWriter::RingWriter(const std::shared_ptr<const Connection>& connection)
-    : RingEnd(connection, connection->is_client() ? connection->to_server : connection->to_client) {
-}
+    : RingEnd(connection, connection->is_client ? connection->to_server : connection->to_client) {}
 
 MutableBytes RingWriter::reserve(size_t size) {
   if (position_ + kSlotsAhead / 2 < claimed_) [[likely]] {
@@ -62,7 +61,7 @@ void RingWriter::commit(Counters& counters, size_t count) {
   // TCP works on its next segment for a while before it writes that.
   if (count == 1 && reserved_ > 2 * kFront && position_ != end_) {
     const Bytes next = room_in(slot(position_));
-    prefetch_rest_for_writing(next.first(std::min(next.size(), reserved_)), kFront);
+    prefetch_rest</*kForWriting=*/true>(next.first(std::min(next.size(), reserved_)), kFront);
   }
   if (position_ - published_ == kBurst || unpublished_bytes_ >= kBurstBytes) pass_on();
 }
@@ -102,7 +101,7 @@ void RingWriter::fill_slot(size_t length, uint16_t flags) {
 [[gnu::noinline]] void RingWriter::pass_on() {
   publish(published_ = position_);
   unpublished_bytes_ = 0;
-  if ((ring_->header->flags & RingHeader::kReaderPolls) != 0) [[likely]]
+  if (peer_is_softrnic_ || (ring_->header->flags & RingHeader::kReaderPolls) != 0) [[likely]]
     return;
   const Uninterrupted uninterrupted;
   eventfd_write(ring_->wake_up.get(), 1);

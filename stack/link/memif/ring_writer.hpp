@@ -42,10 +42,10 @@ class RingWriter : public RingEnd {
 
   /// Returns the whole of an empty slot's buffer.
   MutableBytes room_in(const Slot& empty) const {
-    return buffer(empty, is_client() ? own_buffer_size_ : empty.length.get());
+    return buffer(empty, buffer_size_ != 0 ? buffer_size_ : empty.length.get());
   }
   void look_for_slots() {
-    end_ = std::max(end_, position_ + slots_until_theirs(is_client() ? slots_.size() : 0));
+    end_ = std::max(end_, position_ + slots_until_theirs(is_client_ ? slots_.size() : 0));
   }
   void claim_lines_before(size_t position);
   void fill_slot(size_t length, uint16_t flags);
