@@ -46,8 +46,8 @@ class Outbox {
     if (!header.tagged()) header.msn = last_msn_[*header.info().queue] + 1;
     Writer out(mpa::Framer::ulpdu_room(wire, size));
     write_header(out, header);
-    RunningCrc crc(wire.data());
-    const bool runs = piece >= kLeastForRunningCrc && framer_.takes_running_crc();
+    RunningCrc crc = mpa::Framer::begin_crc(wire);
+    const bool runs = piece >= RunningCrc::kLeastPayload && framer_.takes_running_crc();
     if (!fill(out.rest(), runs ? &crc : nullptr)) return std::nullopt;
     framer_.seal(wire, size, crc);
     stream_.commit();
@@ -87,7 +87,6 @@ class Outbox {
  private:
   /// Shorter messages stay in one FPDU, and so are placed at once.
   static constexpr uint32_t kLongestUncut = 64;
-  static constexpr uint32_t kLeastForRunningCrc = 512;
 
   /// Cuts a piece of data short, so that its FPDU ends the TCP segment that has been begun.
   uint32_t fit_to_segment(const Header& header, uint32_t piece) const {

@@ -76,7 +76,7 @@ bool Requester::send_data(const rdma::SendWqe& wqe) {
   const bool invalidates = wqe.opcode == IBV_WR_SEND_WITH_INV;
   const auto send = [&](const Header& header) {
     return out_.send(header, wqe.length - sent_, [&](MutableBytes payload, RunningCrc* crc) {
-      return check_local_access(qp_.gather(wqe, sent_, payload, {.crc = crc}));
+      return check_local_access(qp_.gather(wqe, sent_, payload, crc));
     });
   };
   const auto piece = wqe.is_write() ? send({.opcode = Opcode::kWrite,

@@ -38,10 +38,9 @@ class Framer {
   }
   /// Whether the CRC may be begun while the room is filled. Markers would move the bytes.
   bool takes_running_crc() const { return framing_.crc && !framing_.markers; }
+  static RunningCrc begin_crc(Bytes wire) { return {RunningCrc::Kind::kCrc32c, wire.data()}; }
   void seal(MutableBytes wire, size_t ulpdu_size, const RunningCrc& crc);
-  void seal(MutableBytes wire, size_t ulpdu_size) {
-    seal(wire, ulpdu_size, RunningCrc(wire.data()));
-  }
+  void seal(MutableBytes wire, size_t ulpdu_size) { seal(wire, ulpdu_size, begin_crc(wire)); }
 
   uint64_t position() const { return position_; }
 

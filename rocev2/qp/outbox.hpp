@@ -3,8 +3,8 @@
 
 #include <array>
 
+#include "rocev2/qp/packet_batch.hpp"
 #include "rocev2/qp/path.hpp"
-#include "rocev2/wire/icrc.hpp"
 #include "rocev2/wire/packet.hpp"
 #include "stack/base/counters.hpp"
 
@@ -56,11 +56,10 @@ class Outbox {
     return send(path, headers, 0, [](MutableBytes) { return true; });
   }
 
-  /// Sends up to `most` packets of one size, with two calls to the link for a whole run of them.
-  /// `build(packet, index)` writes all but the ICRC, or returns false to end the run. Returns how
-  /// many have been sent.
-  template <typename Build>
-  uint32_t send_run(const Path& path, size_t size, uint32_t most, Build build) {
+  /// Sends up to `most` packets of one size, with two calls to the link for each `PacketBatch`.
+  /// `fill(batch)` returns what the batch's own `fill` does. Returns how many have been sent.
+  template <typename Fill>
+  uint32_t send_run(const Path& path, size_t size, uint32_t most, Fill fill) {
     std::array<net::Room, net::kLongestRun> rooms;
     uint32_t count = 0;
     for (bool goes_on = true; goes_on && count != most;) {
@@ -70,12 +69,8 @@ class Outbox {
         blocked_ = true;
         break;
       }
-      size_t used = 0;
-      for (; used != reserved && build(MutableBytes(rooms[used].payload, size), count); ++used)
-        ++count;
-      // The CRC of a packet that had only just been written would wait for its stores.
-      for (const net::Room& room : wanted.first(used))
-        path.icrc.seal({room.payload, size}, room.ip_id);
+      const uint32_t used = fill(PacketBatch(wanted.first(reserved), size, count, path.icrc));
+      count += used;
       sender_.commit_run(used);
       goes_on = used == reserved;
     }

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "stack/rdma/range_reader.hpp"
+
 namespace softrnic::roce {
 
 void Replies::set_limit(size_t limit) {
@@ -67,48 +69,89 @@ bool Replies::repeat(const Packet& request) {
       ++cursor_;
       continue;
     }
-    // A last response is as long as the next READ's first, so they can share a segmented send.
-    const bool awaits_next = sent != 0 && reply.next != reply.begin &&
-                             reply.next + 1 == reply.end && cursor_ + 1 != history_.tail();
-    if (sent++ + (awaits_next ? 1 : 0) >= burst) break;
-
-    Headers headers;
-    headers.opcode = Opcode::kAtomicAck;
-    headers.psn = reply.psn + reply.next;
-    headers.syndrome = Syndrome::ack();
-    headers.msn = reply.msn;
-    headers.original = reply.original;
-    rdma::Access data;
-    if (reply.operation != Operation::kAtomic) {
-      headers.opcode = read_response_opcode(reply.next == reply.begin, reply.next + 1 == reply.end);
-      const RemoteRange& range = reply.range;
-      const uint64_t offset = uint64_t{reply.next - reply.begin} * path_.mtu;
-      // An atomic WRITE or a FLUSH is answered like an empty READ.
-      if (reply.operation == Operation::kRead && range.length != 0) {
-        data =
-            qp_.remote_access(range.rkey, range.address + offset, path_.piece(range.length, offset),
-                              IBV_ACCESS_REMOTE_READ, reply.srq);
-      }
+    if (sent + (keeps_last_back(reply, sent) ? 1 : 0) >= burst) break;
+    uint32_t packets = send_middle(reply, burst - sent, out);
+    if (packets == 0 && !out.blocked()) {
+      if (const rdma::AccessFault fault = send_one(reply, out); fault != rdma::AccessFault::kNone)
+        return give_up(reply, fault);
+      packets = 1;
     }
-    headers.opcode = under(path_.service, headers.opcode);
-    const auto copy = [&](MutableBytes payload) {
-      data.fault = data.read(0, payload);
-      return bool(data);
-    };
-    const bool left = data && out.send(path_, headers, data.memory.size(), copy);
-    if (!data && reply.sent_once && reply.has_one_key) {
-      reply.next = reply.end;
-      return Denied{headers.psn, reply.range, data.fault, true};
-    }
-    if (!data) {
-      history_.clear();
-      cursor_ = history_.tail();
-      return Denied{headers.psn, reply.range, data.fault, false};
-    }
-    if (!left) break;
-    ++reply.next;
+    if (out.blocked()) break;
+    sent += packets;
   }
   return std::nullopt;
+}
+
+// A last response is as long as the next READ's first, so they can share a segmented send.
+bool Replies::keeps_last_back(const Reply& reply, uint32_t sent) const {
+  return sent != 0 && reply.next != reply.begin && reply.next + 1 == reply.end &&
+         cursor_ + 1 != history_.tail();
+}
+
+// Whatever stops the run is left to `send_one`, which names the fault.
+uint32_t Replies::send_middle(Reply& reply, uint32_t most, Outbox& out) {
+  constexpr Opcode kOpcode = Opcode::kReadResponseMiddle;
+  if (reply.next == reply.begin || reply.next + 1 == reply.end || path_.service != Service::kRc)
+    return 0;
+  const uint32_t size = path_.mtu;
+  const uint32_t limit = std::min(most, reply.end - 1 - reply.next);
+  const ibv_sge run{reply.range.address + uint64_t{reply.next - reply.begin} * size, limit * size,
+                    reply.range.rkey};
+  const Psn first_psn = reply.psn + reply.next;
+  const auto fill = [&](const PacketBatch& batch) {
+    rdma::RangeReader reader(
+        qp_.remote_access(run.lkey, run.addr, run.length, IBV_ACCESS_REMOTE_READ), run.lkey,
+        run.addr);
+    return batch.fill([&](MutableBytes packet, uint32_t index, RunningCrc* crc) {
+      Headers headers{.opcode = kOpcode, .psn = first_psn + index};
+      headers.destination_qp = path_.remote_qp;
+      return reader.read(run, uint64_t{index} * size, write_packet(packet, headers, size), crc);
+    });
+  };
+  const uint32_t count = out.send_run(path_, packet_size(kOpcode, size), limit, fill);
+  reply.next += count;
+  return count;
+}
+
+rdma::AccessFault Replies::send_one(Reply& reply, Outbox& out) {
+  Headers headers;
+  headers.opcode = Opcode::kAtomicAck;
+  headers.psn = reply.psn + reply.next;
+  headers.syndrome = Syndrome::ack();
+  headers.msn = reply.msn;
+  headers.original = reply.original;
+  rdma::Access data;
+  if (reply.operation != Operation::kAtomic) {
+    headers.opcode = read_response_opcode(reply.next == reply.begin, reply.next + 1 == reply.end);
+    const RemoteRange& range = reply.range;
+    const uint64_t offset = uint64_t{reply.next - reply.begin} * path_.mtu;
+    // An atomic WRITE or a FLUSH is answered like an empty READ.
+    if (reply.operation == Operation::kRead && range.length != 0) {
+      data =
+          qp_.remote_access(range.rkey, range.address + offset, path_.piece(range.length, offset),
+                            IBV_ACCESS_REMOTE_READ, reply.srq);
+    }
+  }
+  headers.opcode = under(path_.service, headers.opcode);
+  const auto copy = [&](MutableBytes payload) {
+    data.fault = data.read(0, payload);
+    return bool(data);
+  };
+  if (data && out.send(path_, headers, data.memory.size(), copy)) ++reply.next;
+  return data.fault;
+}
+
+[[gnu::cold, gnu::noinline]] Replies::Denied Replies::give_up(Reply& reply,
+                                                              rdma::AccessFault fault) {
+  const Denied denied{reply.psn + reply.next, reply.range, fault,
+                      reply.sent_once && reply.has_one_key};
+  if (denied.may_be_stale) {
+    reply.next = reply.end;
+  } else {
+    history_.clear();
+    cursor_ = history_.tail();
+  }
+  return denied;
 }
 
 }  // namespace softrnic::roce

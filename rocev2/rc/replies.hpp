@@ -56,6 +56,11 @@ class Replies {
 
   uint32_t packets_for(const Packet& request) const;
   void remember(const Reply& reply);
+  bool keeps_last_back(const Reply& reply, uint32_t sent) const;
+  /// Sends up to `most` packets, if the reply is in the middle of a READ. Returns how many.
+  uint32_t send_middle(Reply& reply, uint32_t most, Outbox& out);
+  rdma::AccessFault send_one(Reply& reply, Outbox& out);
+  Denied give_up(Reply& reply, rdma::AccessFault fault);
 
   const rdma::QueuePair& qp_;
   const Path& path_;

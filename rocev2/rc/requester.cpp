@@ -4,6 +4,7 @@
 
 #include "rocev2/qp/data_headers.hpp"
 #include "rocev2/wire/timing.hpp"
+#include "stack/rdma/range_reader.hpp"
 
 namespace softrnic::roce {
 namespace {
@@ -27,6 +28,10 @@ constexpr Duration kLongestRnrBackOff = 20ms;
 /// Whether the request has nothing that needs a closer look.
 bool is_plain(const rdma::SendWqe& wqe) {
   return wqe.sge_count <= 1 && (wqe.flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED)) == 0;
+}
+
+bool has_one_sge(const rdma::SendWqe& wqe) {
+  return wqe.inline_data == nullptr && wqe.sge_count == 1;
 }
 
 bool is_like(const rdma::SendWqe& wqe, const rdma::SendWqe& model) {
@@ -357,25 +362,31 @@ uint32_t Requester::send_alike(rdma::SendWqe& model, uint32_t most, Outbox& out)
   const Psn first_psn = first_psn_ + next_;
   const uint32_t remote_qp = path_.remote_qp;
   const uint32_t unasked_limit = most_unasked();
-  const rdma::Grant* const grant = qp_.grant_of(model);
   uint32_t unasked = since_ack_request_;
   auto fault = rdma::AccessFault::kNone;
 
-  const auto build = [&](MutableBytes packet, uint32_t index) {
-    const rdma::SendWqe& wqe = wqes[kAreWhole ? index : 0];
-    Headers headers{.opcode = kOpcode, .psn = first_psn + index};
-    headers.destination_qp = remote_qp;
-    headers.ack_request = (kAreWhole && is_signalled(wqe)) || unasked + 1 >= unasked_limit ||
-                          (last_asks && index + 1 == limit);
-    headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
-    const uint64_t offset = kAreWhole ? 0 : start + uint64_t{index} * size;
-    fault = qp_.gather(wqe, offset, write_packet(packet, headers, size), {.likely = grant});
-    if (fault != rdma::AccessFault::kNone) return false;
-    unasked = headers.ack_request ? 0 : unasked + 1;
-    if (headers.ack_request) early_.on_sent(next_ + index, out.now());
-    return true;
+  const auto fill = [&](const PacketBatch& batch) {
+    auto reader =
+        has_one_sge(model) ? qp_.domain().open_reader(model.sges->lkey) : rdma::RangeReader();
+    return batch.fill([&](MutableBytes packet, uint32_t index, RunningCrc* crc) {
+      const rdma::SendWqe& wqe = wqes[kAreWhole ? index : 0];
+      Headers headers{.opcode = kOpcode, .psn = first_psn + index};
+      headers.destination_qp = remote_qp;
+      headers.ack_request = (kAreWhole && is_signalled(wqe)) || unasked + 1 >= unasked_limit ||
+                            (last_asks && index + 1 == limit);
+      headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
+      const uint64_t offset = kAreWhole ? 0 : start + uint64_t{index} * size;
+      const MutableBytes payload = write_packet(packet, headers, size);
+      if (!has_one_sge(wqe) || !reader.read(*wqe.sges, offset, payload, crc)) {
+        fault = qp_.gather(wqe, offset, payload, crc);
+        if (fault != rdma::AccessFault::kNone) return false;
+      }
+      unasked = headers.ack_request ? 0 : unasked + 1;
+      if (headers.ack_request) early_.on_sent(next_ + index, out.now());
+      return true;
+    });
   };
-  const uint32_t count = out.send_run(path_, packet_size(kOpcode, size), limit, build);
+  const uint32_t count = out.send_run(path_, packet_size(kOpcode, size), limit, fill);
 
   since_ack_request_ = unasked;
   sent_ = next_ += count;

@@ -54,6 +54,10 @@ uint32_t register_behind_ipv4(const net::Flow& flow) {
 
 Bytes without_icrc(Bytes packet) { return packet.first(packet.size() - kIcrcSize); }
 
+void store_icrc(MutableBytes packet, uint32_t icrc) {
+  boost::endian::store_little_u32(packet.last(kIcrcSize).data(), icrc);
+}
+
 /// Returns the flips that turn the BTH's congestion byte into ones.
 uint64_t mask_congestion(Bytes packet) {
   return uint64_t{uint8_t(~packet[kCongestionOffset])} << 8 * kCongestionOffset;
@@ -125,8 +129,7 @@ uint32_t rewind(uint32_t crc, size_t size) {
 }  // namespace
 
 void seal(MutableBytes packet, const net::Flow& flow, uint16_t ip_id) {
-  boost::endian::store_little_u32(packet.last(kIcrcSize).data(),
-                                  compute(packet, flow, ip_id, net::kDontFragment));
+  store_icrc(packet, compute(packet, flow, ip_id, net::kDontFragment));
 }
 
 uint32_t icrc_error(const net::Datagram& datagram) {
@@ -139,14 +142,43 @@ uint32_t icrc_error(const net::Datagram& datagram) {
       is_v4_(flow.source.is_v4()),
       method_(fastest_crc_method()) {}
 
+uint32_t IcrcPrefix::register_for(size_t size, uint16_t ip_id) const {
+  const uint32_t state = register_ ^ (is_v4_ ? kIpv4SizeTerms : kIpv6SizeTerms)[size / 4];
+  return ip_id != 0 && is_v4_ ? state ^ field_term<kFromIdToBth>(ip_id) : state;
+}
+
 uint32_t IcrcPrefix::compute(Bytes packet, uint16_t ip_id) const {
-  uint32_t state = register_ ^ (is_v4_ ? kIpv4SizeTerms : kIpv6SizeTerms)[packet.size() / 4];
-  if (ip_id != 0 && is_v4_) state ^= field_term<kFromIdToBth>(ip_id);
-  return crc32_flipped(without_icrc(packet), mask_congestion(packet) | state, method_);
+  return crc32_flipped(without_icrc(packet),
+                       mask_congestion(packet) | register_for(packet.size(), ip_id), method_);
 }
 
 void IcrcPrefix::seal(MutableBytes packet, uint16_t ip_id) const {
-  boost::endian::store_little_u32(packet.last(kIcrcSize).data(), compute(packet, ip_id));
+  store_icrc(packet, compute(packet, ip_id));
+}
+
+void IcrcPrefix::seal_all(std::span<const net::Room> rooms, size_t size) const {
+  for (; rooms.size() >= 2; rooms = rooms.subspan(2)) {
+    const MutableBytes first(rooms[0].payload, size);
+    const MutableBytes second(rooms[1].payload, size);
+    const auto icrcs =
+        crc32_flipped_pair({first.data(), second.data()}, size - kIcrcSize,
+                           {mask_congestion(first) | register_for(size, rooms[0].ip_id),
+                            mask_congestion(second) | register_for(size, rooms[1].ip_id)},
+                           method_);
+    store_icrc(first, icrcs[0]);
+    store_icrc(second, icrcs[1]);
+  }
+  if (!rooms.empty()) seal({rooms[0].payload, size}, rooms[0].ip_id);
+}
+
+RunningCrc IcrcPrefix::begin(Bytes packet, uint16_t ip_id) const {
+  // This much in the register at the BTH's front counts as ones in its congestion byte.
+  constexpr uint32_t kMask = multiply(0xff, kBackBytes[kCongestionOffset]);
+  return {RunningCrc::Kind::kCrc32, packet.data(), ~(register_for(packet.size(), ip_id) ^ kMask)};
+}
+
+void IcrcPrefix::seal(MutableBytes packet, const RunningCrc& crc) {
+  store_icrc(packet, crc.up_to(packet.last(kIcrcSize).data()));
 }
 
 uint32_t IcrcPrefix::error(Bytes packet, uint16_t ip_id) const {

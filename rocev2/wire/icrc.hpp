@@ -3,7 +3,7 @@
 
 #include "rocev2/wire/opcode.hpp"
 #include "stack/base/bytes.hpp"
-#include "stack/base/crc.hpp"
+#include "stack/base/running_crc.hpp"
 #include "stack/net/datagram.hpp"
 
 namespace softrnic::roce {
@@ -32,7 +32,14 @@ class IcrcPrefix {
   uint32_t error(Bytes packet, uint16_t ip_id) const;
   bool verify(Bytes packet, uint16_t ip_id) const { return error(packet, ip_id) == 0; }
 
+  /// Seals packets that all have this size.
+  void seal_all(std::span<const net::Room> rooms, size_t size) const;
+  /// These seal a packet whose ICRC is taken while it is written. Its congestion byte must be 0.
+  RunningCrc begin(Bytes packet, uint16_t ip_id) const;
+  static void seal(MutableBytes packet, const RunningCrc& crc);
+
  private:
+  uint32_t register_for(size_t size, uint16_t ip_id) const;
   uint32_t compute(Bytes packet, uint16_t ip_id) const;
 
   /// This is for an empty payload and IPv4 ID 0.

@@ -37,6 +37,12 @@ template <typename Field>
     state = 0;
     for (size_t n = 0; n < kWord; ++n) state ^= tables[n][uint8_t(word >> 8 * n)];
   }
+  if (bytes.size() >= kWord / 2) {
+    const uint32_t half = boost::endian::load_little_u32(bytes.data()) ^ state;
+    state = 0;
+    for (size_t n = 0; n < kWord / 2; ++n) state ^= tables[kWord / 2 + n][uint8_t(half >> 8 * n)];
+    bytes = bytes.subspan(kWord / 2);
+  }
   for (const uint8_t byte : bytes) state = state >> 8 ^ tables.back()[uint8_t(state ^ byte)];
   return state;
 }
@@ -137,6 +143,17 @@ uint32_t advance(uint32_t state, Bytes bytes, CrcMethod /*method*/) {
 
 #endif
 
+template <typename Field>
+uint32_t advance_on_copy(uint32_t state, uint8_t* to, Bytes from, CrcMethod method) {
+#if defined(__x86_64__)
+  using Folding = CrcFolding<Field>;
+  if (method >= CrcMethod::kFold256 && from.size() >= Folding::kWideRound)
+    return Folding::run_on_copy(Folding::carry_of(state), to, from);
+#endif
+  copy_in_steps(to, from);
+  return advance<Field>(state, {to, from.size()}, method);
+}
+
 }  // namespace
 
 // `__builtin_cpu_supports` is avoided: its constructor would ask the processor in every process.
@@ -195,18 +212,29 @@ uint32_t crc32_flipped(Bytes bytes, uint64_t flips, CrcMethod method) {
   return crc32_without_folding({{}, flips}, bytes, method);
 }
 
+std::array<uint32_t, 2> crc32_flipped_pair(const std::array<const uint8_t*, 2>& fronts, size_t size,
+                                           const std::array<uint64_t, 2>& flips, CrcMethod method) {
+#if defined(__x86_64__)
+  using Folding = CrcFolding<Crc32Field>;
+  if (method >= CrcMethod::kFold256 && size >= Folding::kBlock && size < Folding::kRound) {
+    const uint64_t both = ~Folding::run_pair(fronts[0], fronts[1], size, flips[0], flips[1]);
+    return {uint32_t(both), uint32_t(both >> 32)};
+  }
+#endif
+  return {crc32_flipped({fronts[0], size}, flips[0], method),
+          crc32_flipped({fronts[1], size}, flips[1], method)};
+}
+
 uint32_t crc32c(Bytes bytes, uint32_t crc, CrcMethod method) {
   return ~advance<Crc32cField>(~crc, bytes, method);
 }
 
+[[gnu::noinline]] uint32_t crc32_of_copy(uint8_t* to, Bytes from, uint32_t crc, CrcMethod method) {
+  return ~advance_on_copy<Crc32Field>(~crc, to, from, method);
+}
+
 [[gnu::noinline]] uint32_t crc32c_of_copy(uint8_t* to, Bytes from, uint32_t crc, CrcMethod method) {
-#if defined(__x86_64__)
-  using Folding = CrcFolding<Crc32cField>;
-  if (method >= CrcMethod::kFold256 && from.size() >= Folding::kWideRound)
-    return ~Folding::run_on_copy(Folding::carry_of(~crc), to, from);
-#endif
-  copy_in_steps(to, from);
-  return crc32c({to, from.size()}, crc, method);
+  return ~advance_on_copy<Crc32cField>(~crc, to, from, method);
 }
 
 }  // namespace softrnic

@@ -40,9 +40,15 @@ struct CrcHead {
 uint32_t crc32(const CrcHead& head, Bytes bytes, CrcMethod method = fastest_crc_method());
 /// The same behind a head of zeros. So the low half of `flips` can hold the register of any prefix.
 uint32_t crc32_flipped(Bytes bytes, uint64_t flips, CrcMethod method = fastest_crc_method());
+/// The same for two buffers of one size. If they are short, that takes no longer than for one.
+std::array<uint32_t, 2> crc32_flipped_pair(const std::array<const uint8_t*, 2>& fronts, size_t size,
+                                           const std::array<uint64_t, 2>& flips,
+                                           CrcMethod method = fastest_crc_method());
 /// Castagnoli's CRC-32C, as in RFC 3720.
 uint32_t crc32c(Bytes bytes, uint32_t crc = 0, CrcMethod method = fastest_crc_method());
-/// Copies the bytes, and returns the CRC-32C of the copy, even if the original is changing.
+/// Each copies the bytes, and returns the CRC of the copy, even if the original is changing.
+uint32_t crc32_of_copy(uint8_t* to, Bytes from, uint32_t crc,
+                       CrcMethod method = fastest_crc_method());
 uint32_t crc32c_of_copy(uint8_t* to, Bytes from, uint32_t crc,
                         CrcMethod method = fastest_crc_method());
 

@@ -47,12 +47,45 @@ class CrcFolding {
   /// Needs `kWideRound` bytes. The multiplier works while the copy waits for its cache lines.
   [[SOFTRNIC_FOLD_256, gnu::flatten]] static uint32_t run_on_copy(__m128i carry, uint8_t* to,
                                                                   Bytes from) {
-    const size_t rounds = from.size() / kWideRound * kWideRound;
-    std::memmove(to + rounds, from.data() + rounds, from.size() - rounds);
-    return by_stripes<64>(carry, to, to + from.size(), Copy{to, from.data()});
+    constexpr size_t kStep = 4 * kWidestStripe;
+    if (const size_t rest = from.size() % kStep; rest != 0)
+      std::memmove(to + from.size() - rest, from.last(rest).data(), rest);
+    return by_stripes<kWidestStripe>(carry, to, to + from.size(), Copy{to, from.data()});
+  }
+  /// Takes the steps of `finish` for two messages at once, each in one half of the registers. The
+  /// first one's result is the lower half of the word.
+  [[SOFTRNIC_FOLD_256, gnu::flatten]] static uint64_t run_pair(const uint8_t* first,
+                                                               const uint8_t* second, size_t size,
+                                                               uint64_t first_carry,
+                                                               uint64_t second_carry) {
+    __m256i sum = load_each(first, second) ^
+                  _mm256_set_epi64x(0, int64_t(second_carry), 0, int64_t(first_carry));
+    size_t at = kBlock;
+    for (; size - at >= kBlock; at += kBlock)
+      sum = fold<kBlock>(sum) ^ load_each(first + at, second + at);
+    if (const size_t odd = size - at; odd != 0) {
+      const __m256i down = twice(load(&kShifts[kBlock + odd]));
+      sum = fold<kBlock>(_mm256_shuffle_epi8(sum, twice(load(&kShifts[odd])))) ^
+            _mm256_blendv_epi8(_mm256_shuffle_epi8(sum, down),
+                               load_each(first + size - kBlock, second + size - kBlock), down);
+    }
+    const __m256i factors = _mm256_set_epi64x(kFactor<64>, kFactor<96>, kFactor<64>, kFactor<96>);
+    sum = _mm256_clmulepi64_epi128(sum, factors, 0x00) ^
+          _mm256_slli_si256(_mm256_srli_si256(sum, 8), 4);
+    sum ^= _mm256_clmulepi64_epi128(sum, factors, 0x10);
+    const __m256i barrett =
+        _mm256_set_epi64x(kWholeGenerator, kReciprocal, kWholeGenerator, kReciprocal);
+    const __m256i quotient = _mm256_clmulepi64_epi128(sum, barrett, 0x01) &
+                             _mm256_set_epi64x(0, UINT32_MAX, 0, UINT32_MAX);
+    sum = _mm256_clmulepi64_epi128(quotient, barrett, 0x10) ^ _mm256_srli_si256(sum, 8);
+    return uint32_t(_mm256_extract_epi32(sum, 1)) | uint64_t{uint32_t(_mm256_extract_epi32(sum, 5))}
+                                                        << 32;
   }
 
  private:
+  /// Only CRC-32C has an instruction of its own, which takes the front half of a wider stripe.
+  static constexpr size_t kWidestStripe = std::is_same_v<Field, Crc32cField> ? 64 : 32;
+
   /// `by_stripes` has each stripe of its whole rounds made by one of these, and then reads it.
   struct InPlace {
     void make(const uint8_t* /*stripe*/) const {}
@@ -60,8 +93,8 @@ class CrcFolding {
   struct Copy {
     [[SOFTRNIC_FOLD_256]] void make(const uint8_t* stripe) const {
       const ptrdiff_t at = stripe - to;
-      for (const ptrdiff_t half : {at, at + 32})
-        _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + half), load_two(from + half));
+      for (size_t part = 0; part < kWidestStripe; part += 32)
+        _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + at + part), load_two(from + at + part));
     }
 
     uint8_t* to;
@@ -88,9 +121,8 @@ class CrcFolding {
 
   [[SOFTRNIC_FOLD_256]] static uint32_t by_256(__m128i carry, const uint8_t* next,
                                                const uint8_t* end) {
-    constexpr bool kHasInstruction = std::is_same_v<Field, Crc32cField>;
-    return kHasInstruction && size_t(end - next) >= kWideRound ? by_stripes<64>(carry, next, end)
-                                                               : by_stripes<32>(carry, next, end);
+    return size_t(end - next) >= kWideRound ? by_stripes<kWidestStripe>(carry, next, end)
+                                            : by_stripes<32>(carry, next, end);
   }
 
   template <size_t kStripe, typename Maker = InPlace>
@@ -182,6 +214,14 @@ class CrcFolding {
 
   [[SOFTRNIC_FOLD_256]] static __m256i load_two(const uint8_t* from) {
     return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
+  }
+
+  [[SOFTRNIC_FOLD_256]] static __m256i load_each(const uint8_t* low, const uint8_t* high) {
+    return _mm256_set_m128i(load(high), load(low));
+  }
+
+  [[SOFTRNIC_FOLD_256]] static __m256i twice(__m128i block) {
+    return _mm256_broadcastsi128_si256(block);
   }
 
   template <int kIndex>

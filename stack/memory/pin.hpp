@@ -31,6 +31,10 @@ class Pin {
   ~Pin();
 
   bool writable() const { return first_.writable; }
+  /// Whether the pages are where they were. The answer lasts as long as the caller's `Gate::Pass`.
+  bool is_as_registered() const {
+    return first_.range == registered_ && first_.reach == Piece::Reach::kDirect;
+  }
 
   /// Calls `touch(bytes, offset)` for each part of the `registered` range in turn, with the bytes
   /// where they are now, and their offset in that range. An aligned word is never in two parts.
@@ -51,10 +55,6 @@ class Pin {
   }
 
  private:
-  bool is_as_registered() const {
-    return first_.range == registered_ && first_.reach == Piece::Reach::kDirect;
-  }
-
   template <typename Touch>
   [[gnu::noinline]] bool visit_pieces(Range registered, Use use, const Relaxed<bool>& is_granted,
                                       Touch touch) const {

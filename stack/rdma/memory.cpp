@@ -6,6 +6,7 @@
 #include "stack/memory/pin.hpp"
 #include "stack/rdma/late_bytes.hpp"
 #include "stack/rdma/limits.hpp"
+#include "stack/rdma/range_reader.hpp"
 
 namespace softrnic::rdma {
 namespace {
@@ -76,11 +77,7 @@ Grant* KeyTable::find_index(uint32_t key) const {
 
 Access ProtectionDomain::access(uint32_t key, uint64_t iova, uint64_t length, unsigned rights,
                                 uint32_t qp, Order order) const {
-  return access_by(keys_.find(key), iova, length, rights, qp, order);
-}
-
-Access ProtectionDomain::access_by(const Grant* grant, uint64_t iova, uint64_t length,
-                                   unsigned rights, uint32_t qp, Order order) const {
+  const Grant* const grant = keys_.find(key);
   if (grant == nullptr || !grant->valid) return {{}, AccessFault::kUnknownKey};
   if (grant->domain != this) return {{}, AccessFault::kOtherDomain};
   if (grant->kind != Grant::Kind::kRegion) {
@@ -127,14 +124,17 @@ AccessFault ProtectionDomain::for_each_piece(SgeList list, uint64_t offset, size
 }
 
 AccessFault ProtectionDomain::gather(SgeList list, uint64_t offset, MutableBytes to,
-                                     GatherAids aids) const {
+                                     RunningCrc* crc) const {
   if (list.size() != 1) return gather_pieces(list, offset, to);
   if (to.empty()) return AccessFault::kNone;
   const ibv_sge& sge = list.front();
-  const auto [likely, crc] = aids;
-  const Grant* const grant =
-      likely != nullptr && likely->key == sge.lkey ? likely : keys_.find(sge.lkey);
-  return access_by(grant, sge.addr, sge.length, 0, 0, Order::kRelaxed).read(offset, to, crc);
+  return access(sge.lkey, sge.addr, sge.length, 0, 0, Order::kRelaxed).read(offset, to, crc);
+}
+
+RangeReader ProtectionDomain::open_reader(uint32_t key) const {
+  const Grant* const grant = keys_.find(key);
+  if (grant == nullptr) return {};
+  return {access(key, grant->iova, grant->length, 0), key, grant->iova};
 }
 
 AccessFault ProtectionDomain::scatter(SgeList list, uint64_t offset, Bytes from,

@@ -18,6 +18,7 @@
 namespace softrnic::rdma {
 
 class ProtectionDomain;
+class RangeReader;
 
 inline constexpr unsigned kRemoteWrites = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 inline constexpr unsigned kRemoteRights = kRemoteWrites | IBV_ACCESS_REMOTE_READ;
@@ -96,14 +97,8 @@ class KeyTable {
 
 using SgeList = std::span<const ibv_sge>;
 
-/// A gather may use either of these.
-struct GatherAids {
-  /// The list's key need not be looked up if it is that of this grant.
-  const Grant* likely = nullptr;
-  RunningCrc* crc = nullptr;
-};
-
-/// Keys are checked afresh for every packet, so one stops working the moment it is deregistered.
+/// Keys are checked afresh for every packet, or for a batch that is built in one go. So a key stops
+/// working the moment it is deregistered.
 class ProtectionDomain {
  public:
   explicit ProtectionDomain(KeyTable& keys) : keys_(keys) {}
@@ -116,7 +111,10 @@ class ProtectionDomain {
                 Order order = Order::kLastByteLast) const;
   AccessFault check(SgeList list, unsigned rights) const;
   /// Copies part of the message that `list` describes. The part must lie within the message.
-  AccessFault gather(SgeList list, uint64_t offset, MutableBytes to, GatherAids aids = {}) const;
+  AccessFault gather(SgeList list, uint64_t offset, MutableBytes to,
+                     RunningCrc* crc = nullptr) const;
+  /// Opens the whole of the region that has this lkey. Without one, the reader is closed.
+  RangeReader open_reader(uint32_t key) const;
   AccessFault scatter(SgeList list, uint64_t offset, Bytes from, Order order) const;
 
   /// An invalidator is whoever asks for a key to be put out of use.
@@ -134,8 +132,6 @@ class ProtectionDomain {
   size_t users = 0;
 
  private:
-  Access access_by(const Grant* grant, uint64_t iova, uint64_t length, unsigned rights, uint32_t qp,
-                   Order order) const;
   AccessFault gather_pieces(SgeList list, uint64_t offset, MutableBytes to) const;
   AccessFault scatter_pieces(SgeList list, uint64_t offset, Bytes from, Order order) const;
   template <typename Copy>

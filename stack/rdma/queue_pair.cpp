@@ -240,8 +240,8 @@ std::optional<Refusal> QueuePair::post(const ibv_recv_wr& request) {
 }
 
 AccessFault QueuePair::gather(const SendWqe& wqe, uint64_t offset, MutableBytes to,
-                              GatherAids aids) const {
-  if (wqe.inline_data == nullptr) return domain().gather(wqe.list(), offset, to, aids);
+                              RunningCrc* crc) const {
+  if (wqe.inline_data == nullptr) return domain().gather(wqe.list(), offset, to, crc);
   Writer(to).bytes({wqe.inline_data + offset, to.size()});
   return AccessFault::kNone;
 }

@@ -107,12 +107,7 @@ class QueuePair {
   }
   /// Copies part of a SEND's or WRITE's data.
   AccessFault gather(const SendWqe& wqe, uint64_t offset, MutableBytes to,
-                     GatherAids aids = {}) const;
-  /// Finds what is `likely` for a run of gathers. It lasts only while the shard's lock is held.
-  const Grant* grant_of(const SendWqe& wqe) const {
-    return wqe.inline_data == nullptr && wqe.sge_count == 1 ? domain().keys().find(wqe.sges->lkey)
-                                                            : nullptr;
-  }
+                     RunningCrc* crc = nullptr) const;
   /// Places part of the response to the oldest send, which is a READ or an atomic.
   AccessFault place_response(uint64_t offset, Bytes from) const {
     return domain().scatter(sends_.front().list(), offset, from, order_);

@@ -123,6 +123,18 @@ TEST_F(Forged, ARepeatedReadIsCheckedAgain) {
   EXPECT_THAT(sent_by(b).back(), IsAcknowledge(Syndrome::nak(NakCode::kRemoteAccess), 0));
 }
 
+TEST_F(Forged, ARepeatedReadStopsAtTheEndOfItsRegion) {
+  constexpr uint32_t kMtu = 1024;
+  inject(b, {.opcode = kReadRequest, .remote = range(8 * kMtu)});
+  run();
+  inject(b, {.opcode = kReadRequest,
+             .remote = {Host::kBase + Host::kSize - 3 * kMtu, b.region->key(), 8 * kMtu}});
+  run();
+  const auto responses = sent_by(b);
+  ASSERT_EQ(responses.size(), 8 + 3 + 1);
+  EXPECT_THAT(responses.back(), IsAcknowledge(Syndrome::nak(NakCode::kRemoteAccess), 3));
+}
+
 TEST_F(Forged, ARepeatedReadCannotTryOutKeys) {
   inject(b, {.opcode = kReadRequest, .remote = range(8)});
   run();

@@ -162,5 +162,41 @@ TEST(IcrcPrefix, GivesTheIcrcOfEverySizeAndId) {
   }
 }
 
+TEST(PacketBatch, SealsWhatHasBeenBuiltAndNoMore) {
+  std::mt19937 random(1);
+  for (const auto& [from, to] :
+       {std::pair("192.0.2.1", "198.51.100.7"), {"2001:db8::1", "fe80::9"}}) {
+    const net::Flow flow{ip(from), ip(to), 0xc123, roce::kUdpPort};
+    const roce::IcrcPrefix prefix(flow);
+    for (size_t length = 0; length <= 4096; length += length < 600 ? 1 : 38) {
+      const Opcode opcode = random() % 2 == 0 ? Opcode::kWriteOnly : Opcode::kSendOnly;
+      const size_t size = roce::packet_size(opcode, length);
+      std::vector<uint8_t> data(length);
+      std::ranges::generate(data, [&] { return uint8_t(random()); });
+      std::vector packets(4, std::vector<uint8_t>(size));
+      std::array<net::Room, 4> rooms{};
+      for (size_t index = 0; index < rooms.size(); ++index)
+        rooms[index] = {packets[index].data(), uint16_t(random() % 3)};
+
+      const auto wanted = uint32_t(random() % 5);
+      const auto build = [&](MutableBytes packet, uint32_t index, RunningCrc* crc) {
+        if (index == 10 + wanted) return false;
+        const MutableBytes payload =
+            roce::write_packet(packet, {.opcode = opcode, .psn = Psn(index)}, length);
+        crc != nullptr&& index % 2 == 0 ? crc->copy(payload.data(), data)
+                                        : Writer(payload).bytes(data);
+        return true;
+      };
+      ASSERT_EQ(roce::PacketBatch(rooms, size, 10, prefix).fill(build), wanted);
+      for (size_t index = 0; index < rooms.size(); ++index) {
+        ASSERT_EQ(roce::verify_icrc(
+                      {.flow = flow, .ip_id = rooms[index].ip_id, .payload = packets[index]}),
+                  index < wanted)
+            << from << " " << length << " " << index;
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace softrnic::test

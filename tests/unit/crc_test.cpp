@@ -52,6 +52,27 @@ TEST_P(Crc, RunsThroughACopyOfEveryLengthAndAlignment) {
               ~crc32_iscsi(from.data(), int(size), ~before))
         << size;
     ASSERT_EQ(to, expected) << size;
+    std::ranges::fill(to, 0);
+    ASSERT_EQ(crc32_of_copy(&to[offset], from, before, GetParam()),
+              crc32_gzip_refl(before, from.data(), size))
+        << size;
+    ASSERT_EQ(to, expected) << size;
+  }
+}
+
+TEST_P(Crc, OfAPairIsThatOfEach) {
+  std::mt19937_64 random(1);
+  for (size_t size = 8; size < 300; ++size) {
+    std::array buffers{std::vector<uint8_t>(size), std::vector<uint8_t>(size)};
+    for (auto& bytes : buffers) std::ranges::generate(bytes, [&] { return uint8_t(random()); });
+    const std::array<uint64_t, 2> flips{random(), random()};
+    const auto crcs =
+        crc32_flipped_pair({buffers[0].data(), buffers[1].data()}, size, flips, GetParam());
+    for (size_t index = 0; index < buffers.size(); ++index) {
+      std::vector<uint8_t>& bytes = buffers[index];
+      Writer(bytes).bytes(bytes_of(object_from<uint64_t>(bytes) ^ flips[index]));
+      ASSERT_EQ(crcs[index], crc32_gzip_refl(~0U, bytes.data(), size)) << size;
+    }
   }
 }
 

@@ -6,6 +6,9 @@
 #include <rapidcheck/gtest.h>
 
 #include <deque>
+#include <numeric>
+
+#include "stack/rdma/range_reader.hpp"
 
 namespace softrnic::rdma {
 namespace {
@@ -29,6 +32,41 @@ TEST(MemoryRegion, AZeroBasedOneIsAddressedByOffset) {
   std::array<uint8_t, 64> memory{};
   const MemoryRegion region(domain, memory, 0x5000, IBV_ACCESS_ZERO_BASED);
   EXPECT_EQ(domain.access(region.key(), 8, 8, 0).memory.data(), &memory[8]);
+}
+
+RC_GTEST_PROP(RangeReader, ReadsJustWhatAGatherWould,
+              (bool at_the_top, int8_t start, uint8_t length)) {
+  KeyTable keys(secure_random);
+  ProtectionDomain domain(keys);
+  std::array<uint8_t, 64> memory{};
+  std::iota(memory.begin(), memory.end(), uint8_t{1});
+  const uint64_t iova = at_the_top ? -memory.size() : 0;
+  const MemoryRegion region(domain, memory, iova, 0);
+  const ibv_sge sge{iova + uint64_t(int64_t{start}), length % 80U + 2, region.key()};
+  std::vector<uint8_t> gathered(sge.length - 1);
+  std::vector<uint8_t> read = gathered;
+  const bool is_allowed = domain.gather({&sge, 1}, 1, gathered) == AccessFault::kNone;
+  RC_ASSERT(domain.open_reader(region.key()).read(sge, 1, read, nullptr) == is_allowed);
+  RC_ASSERT(read == gathered);
+}
+
+TEST(RangeReader, ReadsThroughNoKeyButAValidOneOfItsDomain) {
+  KeyTable keys(secure_random);
+  ProtectionDomain domain(keys);
+  ProtectionDomain other(keys);
+  std::array<uint8_t, 8> memory{};
+  const MemoryRegion region(domain, memory, 0, 0);
+  const uint32_t key = region.key();
+  const auto reads = [](const ProtectionDomain& in, uint32_t opened, uint32_t used) {
+    std::array<uint8_t, 8> to{};
+    return in.open_reader(opened).read({0, 8, used}, 0, to, nullptr);
+  };
+  EXPECT_TRUE(reads(domain, key, key));
+  EXPECT_FALSE(reads(other, key, key));
+  EXPECT_FALSE(reads(domain, key, key ^ 1));
+  EXPECT_FALSE(reads(domain, key ^ 1, key ^ 1));
+  ASSERT_EQ(domain.invalidate(key, {.regions_too = true}), AccessFault::kNone);
+  EXPECT_FALSE(reads(domain, key, key));
 }
 
 TEST(KeyTable, EveryBitOfAKeyIsRandom) {

@@ -33,13 +33,20 @@ class UdpLoopback : public testing::Test {
     UdpSender link(socket_.get(), egress, seal, counters_);
     UdpReceiver receiver(socket_.get(), flow_.source_port);
     std::vector<std::vector<uint8_t>> sent;
-    for (const size_t size : sizes) {
-      const net::Outgoing room = link.reserve(flow_, size).value();
-      std::ranges::fill(room.payload, 0);
-      room.payload.front() = room.payload.back() = uint8_t(sent.size());
-      sent.emplace_back(room.payload.begin(), room.payload.end());
-      seal(room.payload, flow_, room.ip_id);
-      link.commit();
+    while (sent.size() != sizes.size()) {
+      const size_t size = sizes[sent.size()];
+      std::array<net::Room, net::kLongestRun> rooms{net::Room::of(link.reserve(flow_, size))};
+      const size_t reserved = in_runs ? link.extend_reservation(rooms) : 1;
+      size_t used = 0;
+      for (; used != reserved && sent.size() != sizes.size() && sizes[sent.size()] == size;
+           ++used) {
+        const MutableBytes payload(rooms[used].payload, size);
+        std::ranges::fill(payload, 0);
+        payload.front() = payload.back() = uint8_t(sent.size());
+        sent.emplace_back(payload.begin(), payload.end());
+        seal(payload, flow_, rooms[used].ip_id);
+      }
+      link.commit(used);
     }
     link.flush();
 
@@ -79,6 +86,8 @@ class UdpLoopback : public testing::Test {
     ASSERT_EQ(setsockopt(socket_.get(), SOL_SOCKET, SO_NO_CHECK, &on, sizeof on), 0);
   }
 
+  bool in_runs = false;
+
  private:
   static void seal(MutableBytes packet, const net::Flow& /*flow*/, uint16_t ip_id) {
     packet[1] = uint8_t(ip_id);
@@ -106,7 +115,12 @@ TEST_F(UdpLoopback, GuessesGoOnFromAnIdThatHasBeenWorkedOut) {
 TEST_F(UdpLoopback, EveryMixOfSizesKeepsItsOrder) {
   constexpr std::array<size_t, 4> kSizes{16, 20, 24, 100};
   for (size_t mix = 0; mix < 256; ++mix) {
-    send({kSizes[mix % 4], kSizes[mix / 4 % 4], kSizes[mix / 16 % 4], kSizes[mix / 64]});
+    const std::vector sizes{kSizes[mix % 4], kSizes[mix / 4 % 4], kSizes[mix / 16 % 4],
+                            kSizes[mix / 64]};
+    in_runs = false;
+    const ssize_t first_train = send(sizes);
+    in_runs = true;
+    EXPECT_EQ(send(sizes), first_train) << mix;
   }
 }
 
@@ -121,8 +135,11 @@ TEST_F(UdpLoopback, ALeaderCountsTowardsTheLimitsOfItsTrain) {
     sizes.front() = 20;
     return sizes;
   };
-  EXPECT_EQ(send(behind_an_ack(64, 24)), 20 + 63 * 24);
-  EXPECT_EQ(send(behind_an_ack(16, 4092)), 20 + 15 * 4092);
+  for (const bool runs : {false, true}) {
+    in_runs = runs;
+    EXPECT_EQ(send(behind_an_ack(64, 24)), 20 + 63 * 24);
+    EXPECT_EQ(send(behind_an_ack(16, 4092)), 20 + 15 * 4092);
+  }
 }
 
 }  // namespace

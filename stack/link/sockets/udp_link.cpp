@@ -91,6 +91,17 @@ void UdpLink::set_interfaces(const std::vector<Interface>& all,
   return net::Room::of(ends_->sender->reserve(flow, size, id));
 }
 
+[[gnu::flatten]] size_t UdpLink::reserve_run(net::FlowId id, const net::Flow& flow, size_t size,
+                                             Time now, std::span<net::Room> rooms) {
+  rooms.front() = reserve_for(id, flow, size, now);
+  if (rooms.front().payload == nullptr) return 0;
+  return ends_->relay || flow.unreliable ? 1 : ends_->sender->extend_reservation(rooms);
+}
+
+[[gnu::flatten]] void UdpLink::commit_run(size_t used) {
+  if (used != 0) ends_->relay ? ends_->relay->commit() : ends_->sender->commit(used);
+}
+
 void UdpLink::flush(Time now) {
   const bool done = ends_->relay ? ends_->relay->flush() : ends_->sender->flush();
   retry_ = done ? kNever : now + kRetryPause;

@@ -52,6 +52,9 @@ class UdpLink final : public Link {
   [[gnu::flatten]] void commit() override {
     ends_->relay ? ends_->relay->commit() : ends_->sender->commit();
   }
+  size_t reserve_run(net::FlowId id, const net::Flow& flow, size_t size, Time now,
+                     std::span<net::Room> rooms) override;
+  void commit_run(size_t used) override;
   void flush(Time now) override;
   size_t receive(net::DatagramReceiver& receiver, Time now) override;
   void join(const net::Group& group) override;

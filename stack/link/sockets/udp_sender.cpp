@@ -60,12 +60,27 @@ std::optional<net::Outgoing> UdpSender::reserve(const net::Flow& flow, size_t si
                        numbered ? trains_[train_count_ - 1].segments : uint16_t{0}};
 }
 
-void UdpSender::commit() {
+size_t UdpSender::extend_reservation(std::span<net::Room> rooms) const {
+  if (!reserved_extends_) return 1;
+  const Train& train = trains_[train_count_ - 1];
+  if (reserved_size_ != train.segment_size) return 1;
+  const size_t count =
+      std::min({rooms.size(), kMaxSegments - train.datagrams(),
+                (kMaxTrainSize - train.data.iov_len - train.leader.iov_len) / reserved_size_});
+  const bool numbered = train.flow.source.is_v4();
+  for (size_t index = 1; index < count; ++index) {
+    rooms[index] = {rooms.front().payload + index * reserved_size_,
+                    uint16_t(numbered ? train.segments + index : 0)};
+  }
+  return count;
+}
+
+void UdpSender::commit(size_t count) {
   if (!reserved_extends_) start_train();
   Train& train = trains_[train_count_ - 1];
-  train.data.iov_len += reserved_size_;
-  ++train.segments;
-  used_ += reserved_size_;
+  train.data.iov_len += count * reserved_size_;
+  train.segments = uint16_t(train.segments + count);
+  used_ += count * reserved_size_;
   last_train_open_ = segmentation_ && reserved_size_ == train.segment_size &&
                      (train.segments > 1 || egress_.keeps_ip_ids(train.flow.destination));
 }

@@ -30,7 +30,9 @@ class UdpSender {
 
   std::optional<net::Outgoing> reserve(const net::Flow& flow, size_t size,
                                        net::FlowId id = net::FlowId::kNone);
-  void commit();
+  /// The first of the `rooms` has just been reserved. Returns how many of them now are.
+  size_t extend_reservation(std::span<net::Room> rooms) const;
+  void commit(size_t count = 1);
   /// Returns false if the socket had no room for everything.
   bool flush();
 
