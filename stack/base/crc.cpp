@@ -148,7 +148,7 @@ uint32_t advance_on_copy(uint32_t state, uint8_t* to, Bytes from, CrcMethod meth
 #if defined(__x86_64__)
   using Folding = CrcFolding<Field>;
   if (method >= CrcMethod::kFold256 && from.size() >= Folding::kWideRound)
-    return Folding::run_on_copy(Folding::carry_of(state), to, from);
+    return Folding::run_on_copy(Folding::carry_of(state), to, from, method);
 #endif
   copy_in_steps(to, from);
   return advance<Field>(state, {to, from.size()}, method);

@@ -45,12 +45,9 @@ class CrcFolding {
                                                                        : by_256(carry, next, end);
   }
   /// Needs `kWideRound` bytes. The multiplier works while the copy waits for its cache lines.
-  [[SOFTRNIC_FOLD_256, gnu::flatten]] static uint32_t run_on_copy(__m128i carry, uint8_t* to,
-                                                                  Bytes from) {
-    constexpr size_t kStep = 4 * kWidestStripe;
-    if (const size_t rest = from.size() % kStep; rest != 0)
-      std::memmove(to + from.size() - rest, from.last(rest).data(), rest);
-    return by_stripes<kWidestStripe>(carry, to, to + from.size(), Copy{to, from.data()});
+  static uint32_t run_on_copy(__m128i carry, uint8_t* to, Bytes from, CrcMethod method) {
+    return method == CrcMethod::kFold512 ? copy_by_512(carry, to, from)
+                                         : copy_by_256(carry, to, from);
   }
   /// Takes the steps of `finish` for two messages at once, each in one half of the registers. The
   /// first one's result is the lower half of the word.
@@ -86,20 +83,40 @@ class CrcFolding {
   /// Only CRC-32C has an instruction of its own, which takes the front half of a wider stripe.
   static constexpr size_t kWidestStripe = std::is_same_v<Field, Crc32cField> ? 64 : 32;
 
-  /// `by_stripes` has each stripe of its whole rounds made by one of these, and then reads it.
+  /// The wide loops have each stripe of their whole rounds made by one of these, and then read it.
   struct InPlace {
+    template <typename Vector, size_t kStripe>
     void make(const uint8_t* /*stripe*/) const {}
   };
   struct Copy {
-    [[SOFTRNIC_FOLD_256]] void make(const uint8_t* stripe) const {
-      const ptrdiff_t at = stripe - to;
-      for (size_t part = 0; part < kWidestStripe; part += 32)
-        _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + at + part), load_two(from + at + part));
+    /// What is behind the whole rounds is copied at once.
+    Copy(uint8_t* target, Bytes source, size_t round) : to(target), from(source.data()) {
+      if (const size_t rest = source.size() % round; rest != 0)
+        std::memmove(to + source.size() - rest, source.last(rest).data(), rest);
+    }
+    template <typename Vector, size_t kStripe>
+    [[gnu::always_inline]] void make(const uint8_t* stripe) const {
+      for (size_t at = size_t(stripe - to), left = kStripe; left != 0;
+           at += sizeof(Vector), left -= sizeof(Vector)) {
+        Vector part;
+        std::memcpy(&part, from + at, sizeof part);
+        std::memcpy(to + at, &part, sizeof part);
+      }
     }
 
     uint8_t* to;
     const uint8_t* from;
   };
+
+  [[SOFTRNIC_FOLD_256, gnu::flatten]] static uint32_t copy_by_256(__m128i carry, uint8_t* to,
+                                                                  Bytes from) {
+    return by_stripes<kWidestStripe>(carry, to, to + from.size(),
+                                     Copy(to, from, 4 * kWidestStripe));
+  }
+  [[SOFTRNIC_FOLD_512, gnu::flatten]] static uint32_t copy_by_512(__m128i carry, uint8_t* to,
+                                                                  Bytes from) {
+    return by_512(carry, to, to + from.size(), Copy(to, from, kWideRound));
+  }
 
   [[SOFTRNIC_FOLD_128, gnu::noinline]] static uint32_t by_128(__m128i carry, const uint8_t* next,
                                                               const uint8_t* end) {
@@ -149,7 +166,7 @@ class CrcFolding {
   template <size_t kStripe>
   [[SOFTRNIC_FOLD_256]] static __m256i stripe(auto maker, const uint8_t* from,
                                               __m128i carry = __m128i{}) {
-    maker.make(from);
+    maker.template make<__m256i, kStripe>(from);
     constexpr size_t kFront = kStripe - 2 * kBlock;
     if constexpr (kFront != 0) {
       uint64_t state = uint32_t(_mm_cvtsi128_si32(carry));
@@ -160,17 +177,18 @@ class CrcFolding {
     return load_two(from + kFront) ^ _mm256_zextsi128_si256(carry);
   }
 
+  template <typename Maker = InPlace>
   [[SOFTRNIC_FOLD_512]] static uint32_t by_512(__m128i carry, const uint8_t* next,
-                                               const uint8_t* end) {
-    __m512i a = _mm512_loadu_si512(next) ^ _mm512_zextsi128_si512(carry);
-    __m512i b = _mm512_loadu_si512(next + 64);
-    __m512i c = _mm512_loadu_si512(next + 128);
-    __m512i d = _mm512_loadu_si512(next + 192);
+                                               const uint8_t* end, Maker maker = {}) {
+    __m512i a = load_four(maker, next) ^ _mm512_zextsi128_si512(carry);
+    __m512i b = load_four(maker, next + 64);
+    __m512i c = load_four(maker, next + 128);
+    __m512i d = load_four(maker, next + 192);
     for (next += kWideRound; size_t(end - next) >= kWideRound; next += kWideRound) {
-      a = fold_into<kWideRound>(a, _mm512_loadu_si512(next));
-      b = fold_into<kWideRound>(b, _mm512_loadu_si512(next + 64));
-      c = fold_into<kWideRound>(c, _mm512_loadu_si512(next + 128));
-      d = fold_into<kWideRound>(d, _mm512_loadu_si512(next + 192));
+      a = fold_into<kWideRound>(a, load_four(maker, next));
+      b = fold_into<kWideRound>(b, load_four(maker, next + 64));
+      c = fold_into<kWideRound>(c, load_four(maker, next + 128));
+      d = fold_into<kWideRound>(d, load_four(maker, next + 192));
     }
     d = fold_into<192>(a, fold_into<128>(b, fold_into<64>(c, d)));
     for (; end - next >= 64; next += 64) d = fold_into<64>(d, _mm512_loadu_si512(next));
@@ -222,6 +240,11 @@ class CrcFolding {
 
   [[SOFTRNIC_FOLD_256]] static __m256i twice(__m128i block) {
     return _mm256_broadcastsi128_si256(block);
+  }
+
+  [[SOFTRNIC_FOLD_512]] static __m512i load_four(auto maker, const uint8_t* from) {
+    maker.template make<__m512i, 4 * kBlock>(from);
+    return _mm512_loadu_si512(from);
   }
 
   template <int kIndex>
