@@ -21,7 +21,7 @@ class Congestion {
     // A window that is not being used has not been tested (RFC 7661 section 4.3).
     if (2 * flight < window_) return;
     if (in_slow_start()) {
-      window_ += std::min(bytes, segment_);
+      window_ += std::min(bytes, kMostSegmentsAnAck * segment_);
     } else if ((credit_ += bytes) >= window_) {
       credit_ -= window_;
       window_ += segment_;
@@ -38,6 +38,9 @@ class Congestion {
   void on_idle() { window_ = std::min(window_, initial_window()); }
 
  private:
+  /// Many peers send one ACK for a whole burst. This is L of RFC 9406 section 4.3.
+  static constexpr size_t kMostSegmentsAnAck = 8;
+
   /// The initial window is that of RFC 6928 section 2.
   size_t initial_window() const {
     return std::min(10 * segment_, std::max<size_t>(2 * segment_, 14600));

@@ -45,10 +45,27 @@ void Connection::set_traffic_class(uint8_t traffic_class) {
 }
 
 MutableBytes Connection::reserve(size_t size) {
-  if (may_send_data() && (sender_.queue().packs(size) || sender_.has_room(context_->stalled)))
+  if (may_send_data() && (sender_.queue().packs(size) ||
+                          (sender_.has_room(context_->stalled) && !must_wait_for_link(size))))
     return sender_.queue().reserve(size);
   pushed_back_ = true;
   return {};
+}
+
+// Were every connection to queue a few segments behind a stalled link, those would grow cold, and
+// each later turn would be as short.
+bool Connection::must_wait_for_link(size_t size) {
+  constexpr size_t kLongRecord = 1024;
+  if (size < kLongRecord || std::exchange(has_waited_for_link_, false)) return false;
+  if (!context_->stalled || sender_.has_work()) return false;
+  if (!LinkWaitHook::is_linked()) context_->link_waiters.push_back(*this);
+  return true;
+}
+
+void Connection::end_link_wait() {
+  LinkWaitHook::unlink();
+  has_waited_for_link_ = true;
+  schedule_notify();
 }
 
 void Connection::flush(Time now) {
@@ -100,6 +117,7 @@ void Connection::move_to(Context& context) {
   cancel();
   SendHook::unlink();
   NotifyHook::unlink();
+  LinkWaitHook::unlink();
   context_ = &context;
   sender_.queue().move_to(context.chunks);
   reassembly_.move_to(context.rings);

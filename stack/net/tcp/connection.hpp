@@ -29,11 +29,12 @@ struct InitialNumbers {
 
 using SendHook = Hook<struct SendTag>;
 using NotifyHook = Hook<struct NotifyTag>;
+using LinkWaitHook = Hook<struct LinkWaitTag>;
 
 struct Context;
 
 /// The handling of segments that arrive is in connection_input.cpp.
-class Connection : public Timer, public SendHook, public NotifyHook {
+class Connection : public Timer, public SendHook, public NotifyHook, public LinkWaitHook {
  public:
   enum class State : uint8_t {
     kSynSent,
@@ -93,6 +94,8 @@ class Connection : public Timer, public SendHook, public NotifyHook {
   std::optional<Drop> receive(const Segment& segment, Time now);
   void notify(Time now);
   std::optional<Drop> on_error(const DeliveryError& error);
+  /// The connection has waited for the link, and may now queue a long record in any case.
+  void end_link_wait();
   /// Whether this SYN may start a new connection in the place of this one.
   bool yields_to(const Header& syn) const;
   /// Goes on under another endpoint. Nothing may be in the send queue.
@@ -124,6 +127,7 @@ class Connection : public Timer, public SendHook, public NotifyHook {
   void fail(int error);
   void schedule();
   void schedule_notify();
+  bool must_wait_for_link(size_t size);
   void deliver_waiting(Time now);
   Time linger_deadline() const;
   Time keep_alive_deadline() const;
@@ -208,6 +212,7 @@ class Connection : public Timer, public SendHook, public NotifyHook {
   bool finishing_ = false;
   bool paused_ = false;
   bool pushed_back_ = false;
+  bool has_waited_for_link_ = false;
   bool owes_on_connected_ = false;
   bool fin_was_reported_ = false;
   int error_ = 0;
@@ -232,6 +237,8 @@ struct Context {
   List<Connection, NotifyTag> to_notify;
   /// The link has pushed back, and connections wait for their turns.
   bool stalled = false;
+  /// The users of these have long records, which they are to keep until the link has room.
+  List<Connection, LinkWaitTag> link_waiters;
 };
 
 }  // namespace softrnic::net::tcp

@@ -235,7 +235,12 @@ void Endpoint::transmit(Time now) {
   ports_.release_departed();
   while (Connection* const connection = context_.turns.pop_due(now)) connection->on_time(now);
   context_.stalled = false;
-  if (!context_.turns.has_ready()) return;
+  if (context_.turns.has_ready()) run_round(now);
+  if (!context_.link_waiters.empty() && !context_.stalled)
+    context_.link_waiters.front().end_link_wait();
+}
+
+void Endpoint::run_round(Time now) {
   context_.turns.run_round([this] { return !context_.stalled; },
                            [&](Connection& connection) {
                              if (!connection.transmit(now)) return Turn::kHasMore;
@@ -248,7 +253,7 @@ void Endpoint::transmit(Time now) {
 Time Endpoint::next_deadline() const {
   if (!context_.to_notify.empty()) return kAtOnce;
   const Time deadline = context_.turns.next_timer();
-  if (!context_.turns.has_ready()) return deadline;
+  if (!context_.turns.has_ready() && context_.link_waiters.empty()) return deadline;
   return context_.stalled ? std::min(deadline, now_ + kStallPause) : kAtOnce;
 }
 

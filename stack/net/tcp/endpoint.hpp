@@ -78,6 +78,7 @@ class Endpoint final : public StreamNetwork {
   std::optional<Drop> receive_unknown(const Flow& flow, const Segment& segment, Time now);
   bool make_room(Listener& listener, Time now);
   size_t notify_all(Time now);
+  void run_round(Time now);
   void hand_over(Entry& entry, Time now);
 
   IpLayer& ip_;
