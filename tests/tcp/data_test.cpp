@@ -88,6 +88,54 @@ TEST_F(Sending, WaitsForRoomInTheLink) {
   EXPECT_EQ(counters[Counter::kRetransmittedPackets], 0);
 }
 
+TEST_F(Sending, GrowsItsFirstWindowByUpToEightSegmentsForAnAck) {
+  Congestion congestion(1000);
+  congestion.on_acknowledged(3000, 10000);
+  EXPECT_EQ(congestion.window(), 13000);
+  congestion.on_acknowledged(13000, 13000);
+  EXPECT_EQ(congestion.window(), 21000);
+}
+
+/// The first connection has stalled the link, and a second one has a long record.
+class StalledLink : public Script {
+ protected:
+  void SetUp() override {
+    establish();
+    first.adopt(std::move(user.stream));
+    ++peer.source_port;
+    ++peer.destination_port;
+    establish();
+    room = 0;
+    ASSERT_TRUE(first.write(1000));
+    first.stream->flush(now);
+  }
+
+  test::PatternUser first;
+};
+
+TEST_F(StalledLink, TakesAShortRecordButNoLongOne) {
+  EXPECT_FALSE(user.write(1500));
+  EXPECT_TRUE(user.write(100));
+}
+
+TEST_F(StalledLink, CallsTheConnectionThatWaitsOnceItHasRoom) {
+  ASSERT_FALSE(user.write(1500));
+  first.stream->abort();
+  room = 9;
+  sent();
+  EXPECT_TRUE(user.writable);
+  write(1500);
+  EXPECT_EQ(sent(), (Lines{". 1:1001 ack 1", ". 1001:1501 ack 1"}));
+}
+
+TEST_F(StalledLink, CallsTheConnectionThatWaitsThoughAnotherKeepsItStalled) {
+  ASSERT_FALSE(user.write(1500));
+  now += Endpoint::kLongestLinkWait;
+  EXPECT_EQ(sent(), Lines{});
+  EXPECT_TRUE(user.writable);
+  EXPECT_TRUE(user.write(1500));
+}
+
 TEST_F(Sending, ScalesThePeersWindowButNotThatOfItsSyn) {
   offer.window_scale = 4;
   establish(1000);

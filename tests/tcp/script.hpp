@@ -37,7 +37,7 @@ class Script : public testing::Test, private IpLayer {
   }
 
   void connect() {
-    user.adopt(tcp.bind({{ip("0.0.0.0"), 80}}));
+    user.adopt(tcp.bind({{ip("0.0.0.0"), peer.destination_port}}));
     user.stream->connect({peer.source, peer.source_port});
   }
 

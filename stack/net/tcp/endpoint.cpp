@@ -236,8 +236,14 @@ void Endpoint::transmit(Time now) {
   while (Connection* const connection = context_.turns.pop_due(now)) connection->on_time(now);
   context_.stalled = false;
   if (context_.turns.has_ready()) run_round(now);
-  if (!context_.link_waiters.empty() && !context_.stalled)
-    context_.link_waiters.front().end_link_wait();
+  if (!context_.link_waiters.empty()) call_link_waiter(now);
+}
+
+// Other connections may keep a slow link stalled for ever, and the line must move even so.
+void Endpoint::call_link_waiter(Time now) {
+  if (context_.stalled && now < waiter_called_at_ + kLongestLinkWait) return;
+  waiter_called_at_ = now;
+  context_.link_waiters.front().end_link_wait();
 }
 
 void Endpoint::run_round(Time now) {

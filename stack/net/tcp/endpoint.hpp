@@ -24,6 +24,8 @@ class Endpoint final : public StreamNetwork {
   static constexpr size_t kMostWithTimeWait = 16384;
   /// Sending is tried again this soon after the link has pushed back.
   static constexpr Duration kStallPause = 20us;
+  /// While the link stays stalled, one connection that waits for it is called this often.
+  static constexpr Duration kLongestLinkWait = 100us;
 
   Endpoint(IpLayer& ip, const Settings& settings, Counters& counters,
            RandomSource random = secure_random, PortAuthority* authority = nullptr);
@@ -79,6 +81,7 @@ class Endpoint final : public StreamNetwork {
   bool make_room(Listener& listener, Time now);
   size_t notify_all(Time now);
   void run_round(Time now);
+  void call_link_waiter(Time now);
   void hand_over(Entry& entry, Time now);
 
   IpLayer& ip_;
@@ -93,6 +96,7 @@ class Endpoint final : public StreamNetwork {
   Directory* directory_ = nullptr;
   /// The time of the latest `transmit` is kept, since `Stream::connect` is not given one.
   Time now_;
+  Time waiter_called_at_;
 };
 
 }  // namespace softrnic::net::tcp

@@ -71,8 +71,11 @@ void Sender::on_ack(const Segment& segment, uint32_t window, std::optional<Durat
   }
 
   if (acknowledged > 0) {
-    if (!recovery_end_ || congestion_.in_slow_start()) {
+    // RFC 3465 section 2.3: after a time-out, an ACK may cover much that arrived long ago.
+    if (!recovery_end_) {
       congestion_.on_acknowledged(acknowledged, flight);
+    } else if (congestion_.in_slow_start()) {
+      congestion_.on_acknowledged(std::min(acknowledged, queue_.segment_size()), flight);
     }
     if (recovery_end_ && unacknowledged_ >= *recovery_end_) recovery_end_.reset();
   }
