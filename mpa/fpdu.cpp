@@ -9,6 +9,9 @@ namespace {
 
 constexpr size_t kLeastUlpduLimit = 128;
 constexpr size_t kMostUlpduLimit = 64768;
+/// Between FPDUs, a connection keeps at most this much of its buffers. The next connection then
+/// gets memory that is in the cache.
+constexpr size_t kMostKept = 3 << 10;
 
 /// A layout places one FPDU's markers. A marker between two FPDUs belongs to the second.
 struct Layout {
@@ -70,12 +73,20 @@ void Framer::seal(MutableBytes wire, size_t ulpdu_size, const RunningCrc& crc) {
 
 std::optional<Fpdu> Deframer::next(Reader& in) {
   if (partial_.empty()) {
-    if (in.remaining() == 0) return std::nullopt;
+    if (in.remaining() == 0) {
+      if (whole_.capacity() + partial_.capacity() > kMostKept) free_buffers();
+      return std::nullopt;
+    }
     if (const size_t size = bytes_needed(in.rest()); size <= in.remaining()) {
       return open(in.take(size));
     }
   }
   return join_pieces(in);
+}
+
+[[gnu::noinline]] void Deframer::free_buffers() {
+  partial_ = std::vector<uint8_t>();
+  whole_ = std::vector<uint8_t>();
 }
 
 [[gnu::noinline]] std::optional<Fpdu> Deframer::join_pieces(Reader& in) {

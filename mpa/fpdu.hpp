@@ -74,6 +74,7 @@ class Deframer {
   uint64_t position() const { return position_; }
 
  private:
+  void free_buffers();
   std::optional<Fpdu> join_pieces(Reader& in);
   size_t bytes_needed(Bytes front) const;
   Fpdu open(Bytes wire);

@@ -1,6 +1,7 @@
 // MPA, DDP and RDMAP on the wire, against the RFCs' examples and other stacks' captures.
 
 #include <gtest/gtest.h>
+#include <malloc.h>
 #include <rapidcheck/gtest.h>
 
 #include <numeric>
@@ -63,6 +64,19 @@ std::vector<Buffer> deframe(mpa::Framing framing, std::initializer_list<Bytes> p
     }
   }
   return ulpdus;
+}
+
+TEST(Mpa, KeepsNoLongBufferBetweenFpdus) {
+  mpa::Framer framer({});
+  const Buffer wire = frame(framer, Buffer(60000, 1));
+  mpa::Deframer deframer({});
+  const size_t allocated = mallinfo2().uordblks;
+  Reader front(Bytes(wire).first(100));
+  Reader back(Bytes(wire).subspan(100));
+  EXPECT_EQ(deframer.next(front), std::nullopt);
+  EXPECT_EQ(deframer.next(back).value().ulpdu.size(), 60000);
+  EXPECT_EQ(deframer.next(back), std::nullopt);
+  EXPECT_LT(mallinfo2().uordblks, allocated + 4096);
 }
 
 RC_GTEST_PROP(Mpa, AStreamMayBeSplitAtEveryByte, (bool crc, bool markers)) {
