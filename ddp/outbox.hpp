@@ -23,7 +23,10 @@ class Outbox {
         framer_(framing),
         max_ulpdu_(mpa::max_ulpdu_size(stream.segment_size(), framing)),
         fills_segments_(stream.prefers_full_segments() && !framing.markers),
-        full_size_(framer_.wire_size(max_ulpdu_)) {}
+        full_size_(framer_.wire_size(max_ulpdu_)),
+        turn_size_(stream.turn_size()) {}
+
+  size_t turn_size() const { return turn_size_; }
 
   /// These count the bytes of all FPDUs so far, and of those that the link has passed on.
   uint64_t position() const { return framer_.position(); }
@@ -105,6 +108,7 @@ class Outbox {
   /// The size of the longest FPDU, and how much of that the current TCP segment holds.
   size_t full_size_;
   size_t filled_ = 0;
+  size_t turn_size_;
   std::array<uint32_t, kQueueCount> last_msn_{};
 };
 

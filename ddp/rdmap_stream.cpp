@@ -11,8 +11,6 @@
 namespace softrnic::ddp {
 namespace {
 
-/// A connection sends this much before the next has its turn.
-constexpr uint64_t kBurstBytes = 256 << 10;
 constexpr Duration kRetryPause = 50us;
 
 mpa::Rtr rtr_to_send(const Terms& terms) {
@@ -195,7 +193,7 @@ bool RdmapStream::transmit(Time now) {
 [[gnu::flatten, gnu::noinline]] bool RdmapStream::send_burst(Time now) {
   const uint64_t position = out_.position();
   const uint64_t packets = counters_[Counter::kPacketsSent];
-  const uint64_t end = position + kBurstBytes;
+  const uint64_t end = position + out_.turn_size();
   while (is_running() && out_.position() < end && send_next()) {
     if (in_mid_message()) out_.send_ahead(now);
   }

@@ -53,6 +53,7 @@ add_unit(unit_tests parts
   unit/progress_test.cpp
   unit/ranges_test.cpp
   unit/relay_test.cpp
+  unit/segment_runs_test.cpp
   unit/thread_test.cpp
   unit/udp_link_test.cpp)
 add_unit(unit_tests memif unit/memif_test.cpp)

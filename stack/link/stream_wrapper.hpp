@@ -53,6 +53,7 @@ class StreamWrapper : public net::Stream, public net::StreamUser {
   net::SocketName remote() const final { return inner_->remote(); }
   size_t segment_size() const final { return inner_->segment_size(); }
   bool prefers_full_segments() const final { return inner_->prefers_full_segments(); }
+  size_t turn_size() const final { return inner_->turn_size(); }
   MutableBytes reserve(size_t size) override { return inner_->reserve(size); }
   void commit() override { inner_->commit(); }
   void flush(Time now) override { inner_->flush(now); }

@@ -60,6 +60,9 @@ class Stream {
 
   /// Whether a segment that is not full costs much, since it ends a segmentation offload.
   virtual bool prefers_full_segments() const { return false; }
+  /// A busy user commits records until it has this many bytes, and then flushes and lets other
+  /// streams have their turns.
+  virtual size_t turn_size() const { return 256 << 10; }
 
   /// Returns room for one record, which starts a TCP segment where it can, or none when the link
   /// pushes back. A reservation that is not committed lapses with the next one.

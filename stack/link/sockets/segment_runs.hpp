@@ -2,6 +2,7 @@
 // section 5.1).
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -15,6 +16,12 @@ class SegmentRuns {
   explicit SegmentRuns(size_t segment_size = 0) : segment_size_(segment_size) {}
 
   bool aligns() const { return segment_size_ != 0; }
+  /// Returns how much the kernel puts in one packet for segmentation offload: the whole segments
+  /// that fit in 64 KiB, beside room for the longest headers (`sk_setup_caps`).
+  size_t offload_size() const {
+    constexpr size_t kRoom = (64 << 10) - 320 - 1;
+    return std::max<size_t>(kRoom / segment_size_, 1) * segment_size_;
+  }
 
   void add(size_t record_size) {
     if (!aligns()) return;

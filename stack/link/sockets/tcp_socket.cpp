@@ -179,6 +179,13 @@ size_t TcpSocket::segment_size() const {
 
 // Sending.
 
+// A turn is one send. A short packet behind its full ones would cost as much as they do, and would
+// wait for a timer under a congestion control that paces, such as BBR.
+size_t TcpSocket::turn_size() const {
+  if (!runs_.aligns()) return TcpLink::kBufferSize - segment_size();
+  return 2 * runs_.offload_size();
+}
+
 MutableBytes TcpSocket::reserve(size_t size) {
   if (staged_ + size > TcpLink::kBufferSize) send_staged();
   if (!backlog_.empty()) return {};

@@ -26,6 +26,7 @@ class TcpSocket final : public net::Stream, public TcpLink::Watched {
   net::SocketName remote() const override { return remote_; }
   size_t segment_size() const override;
   bool prefers_full_segments() const override { return runs_.aligns(); }
+  size_t turn_size() const override;
 
   MutableBytes reserve(size_t size) override;
   void commit() override {
