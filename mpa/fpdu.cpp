@@ -72,14 +72,19 @@ void Framer::seal(MutableBytes wire, size_t ulpdu_size, const RunningCrc& crc) {
 }
 
 std::optional<Fpdu> Deframer::next(Reader& in) {
+  const Bytes wire = take_whole(in);
+  if (wire.empty()) return std::nullopt;
+  return open(wire);
+}
+
+// Returns no bytes unless they complete an FPDU.
+Bytes Deframer::take_whole(Reader& in) {
   if (partial_.empty()) {
     if (in.remaining() == 0) {
       if (whole_.capacity() + partial_.capacity() > kMostKept) free_buffers();
-      return std::nullopt;
+      return {};
     }
-    if (const size_t size = bytes_needed(in.rest()); size <= in.remaining()) {
-      return open(in.take(size));
-    }
+    if (const size_t size = bytes_needed(in.rest()); size <= in.remaining()) return in.take(size);
   }
   return join_pieces(in);
 }
@@ -89,16 +94,16 @@ std::optional<Fpdu> Deframer::next(Reader& in) {
   whole_ = std::vector<uint8_t>();
 }
 
-[[gnu::noinline]] std::optional<Fpdu> Deframer::join_pieces(Reader& in) {
+[[gnu::noinline]] Bytes Deframer::join_pieces(Reader& in) {
   for (size_t size = 0; (size = bytes_needed(partial_)) != partial_.size();) {
-    if (in.remaining() == 0) return std::nullopt;
+    if (in.remaining() == 0) return {};
     const Bytes piece = in.take(std::min(size - partial_.size(), in.remaining()));
     partial_.reserve(size);
     partial_.insert(partial_.end(), piece.begin(), piece.end());
   }
   whole_.swap(partial_);
   partial_.clear();
-  return open(whole_);
+  return whole_;
 }
 
 // Returns the FPDU's size once its length field is in `front`, and until then the field's end.

@@ -74,8 +74,9 @@ class Deframer {
   uint64_t position() const { return position_; }
 
  private:
+  Bytes take_whole(Reader& in);
   void free_buffers();
-  std::optional<Fpdu> join_pieces(Reader& in);
+  Bytes join_pieces(Reader& in);
   size_t bytes_needed(Bytes front) const;
   Fpdu open(Bytes wire);
   bool strip_markers(Bytes wire);
