@@ -18,6 +18,7 @@ struct Key {
   uint64_t local_low;
   uint64_t local_high;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implicit 0 for a pointer.
   auto operator<=>(const Key&) const = default;
 };
 
