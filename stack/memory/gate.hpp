@@ -31,7 +31,11 @@ class Gate {
     }
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
-    ~Pass() {
+    ~Pass() { end(); }
+
+    bool has_ended() const { return has_ended_; }
+    void end() {
+      if (std::exchange(has_ended_, true)) return;
       lane_->running.store(false, std::memory_order_release);
       own_.is_inside = was_inside_;
     }
@@ -41,6 +45,7 @@ class Gate {
 
    private:
     const bool was_inside_ = own_.is_inside;
+    bool has_ended_ = false;
     Lane* const lane_ = own_.lane;
   };
 

@@ -3,8 +3,6 @@
 
 #include <infiniband/verbs.h>
 
-#include <optional>
-
 #include "stack/base/copy.hpp"
 #include "stack/base/prefetch.hpp"
 #include "stack/memory/pin.hpp"
@@ -16,20 +14,19 @@ namespace softrnic::rdma {
 /// does nothing meanwhile but build packets.
 class RangeReader {
  public:
-  RangeReader() = default;
+  RangeReader() { close(); }
   /// The `access` is to the range that has this `key`, and begins at `iova`.
   RangeReader(const Access& access, uint32_t key, uint64_t iova)
       : memory_(access.memory), iova_(iova), key_(key) {
-    if (access.pin == nullptr) return;
-    pass_.emplace();
-    if (!*pass_ || !access.pin->is_as_registered() || !*access.is_granted) pass_.reset();
+    if (access.pin == nullptr || !pass_ || !access.pin->is_as_registered() || !*access.is_granted)
+      close();
   }
 
   /// Copies from `offset` in the SGE, perhaps through the `crc`. If anything is amiss, the reader
   /// closes and returns false. The caller then reads in the ordinary way, which names any fault.
   bool read(const ibv_sge& sge, uint64_t offset, MutableBytes to, RunningCrc* crc) {
     const uint64_t start = sge.addr - iova_;
-    if (pass_ && sge.lkey == key_ && sge.addr >= iova_ && start <= memory_.size() &&
+    if (!pass_.has_ended() && sge.lkey == key_ && sge.addr >= iova_ && start <= memory_.size() &&
         sge.length <= memory_.size() - start &&
         copy({memory_.data() + start + offset, to.size()}, to.data(), crc)) [[likely]] {
       return true;
@@ -37,7 +34,7 @@ class RangeReader {
     close();
     return false;
   }
-  void close() { pass_.reset(); }
+  void close() { pass_.end(); }
 
  private:
   static bool copy(Bytes from, uint8_t* to, RunningCrc* crc) {
@@ -53,7 +50,7 @@ class RangeReader {
   Bytes memory_;
   uint64_t iova_ = 0;
   uint32_t key_ = 0;
-  std::optional<memory::Gate::Pass> pass_;
+  memory::Gate::Pass pass_;
 };
 
 }  // namespace softrnic::rdma
