@@ -69,7 +69,7 @@ class Outbox {
         blocked_ = true;
         break;
       }
-      const uint32_t used = fill(PacketBatch(wanted.first(reserved), size, count, path.icrc));
+      const auto used = uint32_t(fill(PacketBatch(wanted.first(reserved), count, path.icrc)));
       count += used;
       sender_.commit_run(used);
       goes_on = used == reserved;

@@ -1,49 +1,62 @@
-// The rooms that a link has reserved for packets of one flow and size.
+// The rooms that a link has reserved for packets of one flow, opcode and size.
 #pragma once
 
+#include <utility>
+
 #include "rocev2/wire/icrc.hpp"
+#include "rocev2/wire/packet.hpp"
 
 namespace softrnic::roce {
 
 class PacketBatch {
  public:
   /// The batch begins with the packet that has the index `first` in its run.
-  PacketBatch(std::span<const net::Room> rooms, size_t size, uint32_t first, const IcrcPrefix& icrc)
-      : rooms_(rooms), size_(size), first_(first), icrc_(icrc) {}
+  PacketBatch(std::span<const net::Room> rooms, size_t first, const IcrcPrefix& icrc)
+      : rooms_(rooms), first_(first), icrc_(icrc) {}
 
-  /// `build(packet, index, crc)` writes all but the ICRC, perhaps through the running CRC, or
-  /// returns false to end the run. Returns how many packets are ready.
-  template <typename Build>
-  uint32_t fill(Build build) const {
-    return size_ >= RunningCrc::kLeastPayload ? fill_long(build) : fill_short(build);
+  /// `describe(index)` returns a packet's headers. `read(payload, index, crc)` fills its payload,
+  /// perhaps through the running CRC, or returns false to end the run. That packet may have been
+  /// described already. Returns how many packets are ready.
+  template <Opcode kOpcode, typename Describe, typename Read>
+  size_t fill(size_t payload_size, Describe describe, Read read) const {
+    return payload_size >= RunningCrc::kLeastPayload
+               ? fill_long<kOpcode>(payload_size, describe, read)
+               : fill_short<kOpcode>(payload_size, describe, read);
   }
 
  private:
-  template <typename Build>
-  uint32_t fill_long(Build& build) const {
-    uint32_t used = 0;
-    for (; used != rooms_.size(); ++used) {
-      const MutableBytes packet(rooms_[used].payload, size_);
-      RunningCrc crc = icrc_.begin(packet, rooms_[used].ip_id);
-      if (!build(packet, first_ + used, &crc)) break;
+  template <Opcode kOpcode>
+  size_t fill_long(size_t payload_size, auto& describe, auto& read) const {
+    size_t index = first_;
+    for (const net::Room& room : rooms_) {
+      const MutableBytes packet(room.payload, packet_size(kOpcode, payload_size));
+      RunningCrc crc = icrc_.begin(packet, room.ip_id);
+      if (!read(write_packet(packet, describe(index), payload_size), index, &crc)) break;
       IcrcPrefix::seal(packet, crc);
+      ++index;
     }
-    return used;
+    return index - first_;
   }
 
-  template <typename Build>
-  uint32_t fill_short(Build& build) const {
-    uint32_t used = 0;
-    while (used != rooms_.size() && build({rooms_[used].payload, size_}, first_ + used, nullptr))
-      ++used;
-    // The CRC of a packet that had only just been written would wait for its stores.
-    icrc_.seal_all(rooms_.first(used), size_);
-    return used;
+  /// Each step has a loop of its own, whose values all fit in registers. Nor does the CRC then wait
+  /// for the stores of a packet that has only just been written.
+  template <Opcode kOpcode>
+  size_t fill_short(size_t payload_size, auto& describe, auto& read) const {
+    const size_t size = packet_size(kOpcode, payload_size);
+    size_t index = first_;
+    for (const net::Room& room : rooms_) {
+      if (!read({room.payload + info_of(kOpcode).header_size, payload_size}, index, nullptr)) break;
+      ++index;
+    }
+    const auto filled = rooms_.first(std::exchange(index, first_) - first_);
+    for (const net::Room& room : filled)
+      write_packet({room.payload, size}, describe(index++), payload_size);
+    icrc_.seal_all(filled, size);
+    return filled.size();
   }
 
   std::span<const net::Room> rooms_;
-  size_t size_;
-  uint32_t first_;
+  size_t first_;
   const IcrcPrefix& icrc_;
 };
 

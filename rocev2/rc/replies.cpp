@@ -98,15 +98,17 @@ uint32_t Replies::send_middle(Reply& reply, uint32_t most, Outbox& out) {
   const ibv_sge run{reply.range.address + uint64_t{reply.next - reply.begin} * size, limit * size,
                     reply.range.rkey};
   const Psn first_psn = reply.psn + reply.next;
+  const auto describe = [&](size_t index) {
+    return Headers{.opcode = kOpcode, .destination_qp = path_.remote_qp, .psn = first_psn + index};
+  };
   const auto fill = [&](const PacketBatch& batch) {
     rdma::RangeReader reader(
         qp_.remote_access(run.lkey, run.addr, run.length, IBV_ACCESS_REMOTE_READ), run.lkey,
         run.addr);
-    return batch.fill([&](MutableBytes packet, uint32_t index, RunningCrc* crc) {
-      Headers headers{.opcode = kOpcode, .psn = first_psn + index};
-      headers.destination_qp = path_.remote_qp;
-      return reader.read(run, uint64_t{index} * size, write_packet(packet, headers, size), crc);
-    });
+    return batch.fill<kOpcode>(size, describe,
+                               [&](MutableBytes payload, size_t index, RunningCrc* crc) {
+                                 return reader.read(run, index * size, payload, crc);
+                               });
   };
   const uint32_t count = out.send_run(path_, packet_size(kOpcode, size), limit, fill);
   reply.next += count;

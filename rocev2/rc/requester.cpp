@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "rocev2/qp/data_headers.hpp"
+#include "rocev2/rc/ack_cadence.hpp"
 #include "rocev2/wire/timing.hpp"
 #include "stack/rdma/range_reader.hpp"
 
@@ -28,10 +29,6 @@ constexpr Duration kLongestRnrBackOff = 20ms;
 /// Whether the request has nothing that needs a closer look.
 bool is_plain(const rdma::SendWqe& wqe) {
   return wqe.sge_count <= 1 && (wqe.flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED)) == 0;
-}
-
-bool has_one_sge(const rdma::SendWqe& wqe) {
-  return wqe.inline_data == nullptr && wqe.sge_count == 1;
 }
 
 bool is_like(const rdma::SendWqe& wqe, const rdma::SendWqe& model) {
@@ -203,7 +200,8 @@ void Requester::on_fetched(const Packet& response, Time now) {
 // Any response acknowledges the SENDs and WRITEs before it. If it passes a READ or atomic, the
 // response to that was lost, and this returns false.
 bool Requester::acknowledge_before(uint64_t number, Time now) {
-  uint64_t reached = acknowledged_;
+  constexpr uint64_t kMany = 8;
+  uint64_t reached = number > acknowledged_ + kMany ? pass_unsignalled(number) : acknowledged_;
   while (reached < number && !sends_.front().is_answered()) {
     const uint64_t end = end_of(sends_.front());
     reached = std::min(number, end);
@@ -213,6 +211,13 @@ bool Requester::acknowledge_before(uint64_t number, Time now) {
   if (reached == number) return true;
   on_gap(now);
   return false;
+}
+
+// Returns how far that has come. The WQE that has the packet before `number` is left in the queue.
+[[gnu::noinline]] uint64_t Requester::pass_unsignalled(uint64_t number) {
+  qp_.complete_unsignalled(
+      [&](const rdma::SendWqe& wqe) { return !wqe.is_answered() && end_of(wqe) < number; });
+  return std::max(acknowledged_, sends_.front().position);
 }
 
 void Requester::advance_to(uint64_t number, Time now) {
@@ -361,34 +366,33 @@ uint32_t Requester::send_alike(rdma::SendWqe& model, uint32_t most, Outbox& out)
   const uint64_t start = kAreWhole ? 0 : (next_ - model.position) * size;
   const Psn first_psn = first_psn_ + next_;
   const uint32_t remote_qp = path_.remote_qp;
-  const uint32_t unasked_limit = most_unasked();
-  uint32_t unasked = since_ack_request_;
+  AckCadence cadence(since_ack_request_, kAreWhole && qp_.setup().signal_all ? 1 : most_unasked(),
+                     last_asks ? limit - 1 : SIZE_MAX);
   auto fault = rdma::AccessFault::kNone;
 
+  const auto describe = [&](size_t index) {
+    const rdma::SendWqe& wqe = wqes[kAreWhole ? index : 0];
+    Headers headers{.opcode = kOpcode, .destination_qp = remote_qp, .psn = first_psn + index};
+    headers.ack_request = cadence.asks(index, kAreWhole && (wqe.flags & IBV_SEND_SIGNALED) != 0);
+    headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
+    return headers;
+  };
   const auto fill = [&](const PacketBatch& batch) {
     auto reader =
-        has_one_sge(model) ? qp_.domain().open_reader(model.sges->lkey) : rdma::RangeReader();
-    return batch.fill([&](MutableBytes packet, uint32_t index, RunningCrc* crc) {
+        model.sge_count == 1 ? qp_.domain().open_reader(model.sges->lkey) : rdma::RangeReader();
+    const auto read = [&](MutableBytes payload, size_t index, RunningCrc* crc) {
       const rdma::SendWqe& wqe = wqes[kAreWhole ? index : 0];
-      Headers headers{.opcode = kOpcode, .psn = first_psn + index};
-      headers.destination_qp = remote_qp;
-      headers.ack_request = (kAreWhole && is_signalled(wqe)) || unasked + 1 >= unasked_limit ||
-                            (last_asks && index + 1 == limit);
-      headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
-      const uint64_t offset = kAreWhole ? 0 : start + uint64_t{index} * size;
-      const MutableBytes payload = write_packet(packet, headers, size);
-      if (!has_one_sge(wqe) || !reader.read(*wqe.sges, offset, payload, crc)) {
-        fault = qp_.gather(wqe, offset, payload, crc);
-        if (fault != rdma::AccessFault::kNone) return false;
-      }
-      unasked = headers.ack_request ? 0 : unasked + 1;
-      if (headers.ack_request) early_.on_sent(next_ + index, out.now());
-      return true;
-    });
+      const uint64_t offset = kAreWhole ? 0 : start + index * size;
+      if (wqe.sge_count == 1 && reader.read(*wqe.sges, offset, payload, crc)) return true;
+      fault = qp_.gather(wqe, offset, payload, crc);
+      return fault == rdma::AccessFault::kNone;
+    };
+    return batch.fill<kOpcode>(size, describe, read);
   };
   const uint32_t count = out.send_run(path_, packet_size(kOpcode, size), limit, fill);
 
-  since_ack_request_ = unasked;
+  since_ack_request_ = uint32_t(cadence.unasked_after(count));
+  if (const auto first = cadence.first_to_ask(count)) early_.on_sent(next_ + *first, out.now());
   sent_ = next_ += count;
   if (kAreWhole) {
     for (uint64_t position = assigned_; rdma::SendWqe & wqe : wqes.first(count))

@@ -142,9 +142,12 @@ uint32_t icrc_error(const net::Datagram& datagram) {
       is_v4_(flow.source.is_v4()),
       method_(fastest_crc_method()) {}
 
+uint32_t IcrcPrefix::id_term(uint16_t ip_id) const {
+  return ip_id != 0 && is_v4_ ? field_term<kFromIdToBth>(ip_id) : 0;
+}
+
 uint32_t IcrcPrefix::register_for(size_t size, uint16_t ip_id) const {
-  const uint32_t state = register_ ^ (is_v4_ ? kIpv4SizeTerms : kIpv6SizeTerms)[size / 4];
-  return ip_id != 0 && is_v4_ ? state ^ field_term<kFromIdToBth>(ip_id) : state;
+  return register_ ^ (is_v4_ ? kIpv4SizeTerms : kIpv6SizeTerms)[size / 4] ^ id_term(ip_id);
 }
 
 uint32_t IcrcPrefix::compute(Bytes packet, uint16_t ip_id) const {
@@ -156,15 +159,16 @@ void IcrcPrefix::seal(MutableBytes packet, uint16_t ip_id) const {
   store_icrc(packet, compute(packet, ip_id));
 }
 
-void IcrcPrefix::seal_all(std::span<const net::Room> rooms, size_t size) const {
+[[gnu::flatten, gnu::noinline]] void IcrcPrefix::seal_all(std::span<const net::Room> rooms,
+                                                          size_t size) const {
+  const uint64_t flips = uint64_t{0xff} << 8 * kCongestionOffset | register_for(size, 0);
+  const CrcMethod method = method_;
   for (; rooms.size() >= 2; rooms = rooms.subspan(2)) {
     const MutableBytes first(rooms[0].payload, size);
     const MutableBytes second(rooms[1].payload, size);
-    const auto icrcs =
-        crc32_flipped_pair({first.data(), second.data()}, size - kIcrcSize,
-                           {mask_congestion(first) | register_for(size, rooms[0].ip_id),
-                            mask_congestion(second) | register_for(size, rooms[1].ip_id)},
-                           method_);
+    const auto icrcs = crc32_flipped_pair(
+        {first.data(), second.data()}, size - kIcrcSize,
+        {flips ^ id_term(rooms[0].ip_id), flips ^ id_term(rooms[1].ip_id)}, method);
     store_icrc(first, icrcs[0]);
     store_icrc(second, icrcs[1]);
   }

@@ -32,13 +32,14 @@ class IcrcPrefix {
   uint32_t error(Bytes packet, uint16_t ip_id) const;
   bool verify(Bytes packet, uint16_t ip_id) const { return error(packet, ip_id) == 0; }
 
-  /// Seals packets that all have this size.
+  /// Seals packets that all have this size, and whose congestion bytes are 0.
   void seal_all(std::span<const net::Room> rooms, size_t size) const;
   /// These seal a packet whose ICRC is taken while it is written. Its congestion byte must be 0.
   RunningCrc begin(Bytes packet, uint16_t ip_id) const;
   static void seal(MutableBytes packet, const RunningCrc& crc);
 
  private:
+  uint32_t id_term(uint16_t ip_id) const;
   uint32_t register_for(size_t size, uint16_t ip_id) const;
   uint32_t compute(Bytes packet, uint16_t ip_id) const;
 

@@ -15,7 +15,7 @@ inline constexpr size_t kMostPrefetched = 24 * kCacheLine;
 /// instruction takes it for a no-op.
 inline void prefetch_for_writing(const void* address) {
 #ifdef __x86_64__
-  asm("prefetchw (%0)" : : "r"(address));
+  asm("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
 #else
   __builtin_prefetch(address, 1);
 #endif
@@ -24,7 +24,9 @@ inline void prefetch_for_writing(const void* address) {
 /// Fetches as many of the bytes as is of use, behind the first `fetched` of them.
 template <bool kForWriting = false>
 void prefetch_rest(Bytes bytes, size_t fetched) {
-  for (; fetched < std::min(bytes.size(), kMostPrefetched); fetched += kCacheLine)
+#pragma GCC unroll 8
+  for (const size_t end = std::min(bytes.size(), kMostPrefetched); fetched < end;
+       fetched += kCacheLine)
     kForWriting ? prefetch_for_writing(&bytes[fetched]) : __builtin_prefetch(&bytes[fetched]);
 }
 
@@ -34,6 +36,7 @@ inline void prefetch_behind(Bytes part) {
   constexpr size_t kLong = 1024;
   if (part.size() < kLong) return;
   const auto end = reinterpret_cast<uintptr_t>(part.data()) + part.size();
+#pragma GCC unroll 8
   for (size_t ahead = 0; ahead < 8 * kCacheLine; ahead += kCacheLine) {
     __builtin_prefetch(reinterpret_cast<const void*>(end + ahead));
   }

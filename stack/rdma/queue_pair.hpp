@@ -142,6 +142,24 @@ class QueuePair {
   /// Each of these ends the oldest work request of its queue.
   void complete_send(ibv_wc_status status = IBV_WC_SUCCESS);
   void complete_receive(const Arrival& arrival, ibv_wc_status status = IBV_WC_SUCCESS);
+  /// Ends the oldest sends, for as long as they make no completion and `has_succeeded(wqe)` holds.
+  /// That must be false for one of them.
+  template <typename HasSucceeded>
+  void complete_unsignalled(HasSucceeded has_succeeded) {
+    if (setup_.signal_all) return;
+    uint32_t count = 0;
+    uint64_t bytes = 0;
+    for (;; ++count) {
+      const SendWqe& wqe = sends_[sends_.head() + count];
+      if ((wqe.flags & IBV_SEND_SIGNALED) != 0 || !has_succeeded(wqe)) break;
+      bytes += wqe.length;
+    }
+    record_.totals.sends += count;
+    record_.totals.send_bytes += bytes;
+    unsignalled_ += count;
+    sends_.pop(count);
+    record_.sends_queued = uint32_t(sends_.size());
+  }
   /// Enters ERR. The work stays queued until `flush_if_failed`, so that the caller's view of
   /// the queues does not change under it.
   void fail(std::string_view reason);

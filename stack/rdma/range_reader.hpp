@@ -25,16 +25,19 @@ class RangeReader {
   /// Copies from `offset` in the SGE, perhaps through the `crc`. If anything is amiss, the reader
   /// closes and returns false. The caller then reads in the ordinary way, which names any fault.
   bool read(const ibv_sge& sge, uint64_t offset, MutableBytes to, RunningCrc* crc) {
+    // An address below the range wraps to beyond its end.
     const uint64_t start = sge.addr - iova_;
-    if (!pass_.has_ended() && sge.lkey == key_ && sge.addr >= iova_ && start <= memory_.size() &&
-        sge.length <= memory_.size() - start &&
+    if (sge.lkey == key_ && start < memory_.size() && sge.length <= memory_.size() - start &&
         copy({memory_.data() + start + offset, to.size()}, to.data(), crc)) [[likely]] {
       return true;
     }
     close();
     return false;
   }
-  void close() { pass_.end(); }
+  void close() {
+    pass_.end();
+    memory_ = {};
+  }
 
  private:
   static bool copy(Bytes from, uint8_t* to, RunningCrc* crc) {
@@ -43,7 +46,8 @@ class RangeReader {
       prefetch_behind(from);
       return memory::FaultNet::run(range, [crc, to](Bytes part, size_t) { crc->copy(to, part); });
     }
-    if (memory::WordCopy::suits(range)) return memory::WordCopy::run(to, from.data(), from.size());
+    if (memory::WordCopy::suits(range)) [[likely]]
+      return memory::WordCopy::run(to, from.data(), from.size());
     return memory::FaultNet::run(range, [to](Bytes part, size_t) { copy_in_steps(to, part); });
   }
 

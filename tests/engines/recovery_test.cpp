@@ -173,6 +173,23 @@ TEST_F(RcPair, UnsignalledWritesShareTheAckOfTheNext) {
   EXPECT_THAT(asks, ElementsAre(false, true, false, true));
 }
 
+TEST_F(RcPair, OneAckEndsManyUnsignalledWritesButNoReadAmongThem) {
+  connect();
+  constexpr uint32_t kCount = 15;
+  drop_next(kReadResponseOnly);
+  for (uint32_t index = 0; index < kCount; ++index) {
+    Work request = index == 11 ? work(IBV_WR_RDMA_READ, 8, 512, 512) : work(IBV_WR_RDMA_WRITE, 8);
+    request.flags = index == 5 || index + 1 == kCount ? unsigned{IBV_SEND_SIGNALED} : 0;
+    a.post(request);
+  }
+  run();
+  EXPECT_THAT(a.completions(), ElementsAre(Succeeded(), Succeeded()));
+  EXPECT_EQ(a.word(512), b.word(512));
+  EXPECT_EQ(a.qp.record().totals.sends, kCount);
+  EXPECT_EQ(a.qp.record().totals.send_bytes, 8 * kCount);
+  EXPECT_EQ(a.qp.sends().slots_in_use, 0);
+}
+
 TEST_F(RcPair, AFaultyRequestBehindAnUnsignalledOneFailsWithoutATimeOut) {
   a.attributes.timeout = 0;
   connect();

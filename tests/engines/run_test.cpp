@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "rocev2/rc/ack_cadence.hpp"
 #include "tests/support/simulation.hpp"
 
 namespace softrnic::test {
@@ -162,6 +163,29 @@ TEST(IcrcPrefix, GivesTheIcrcOfEverySizeAndId) {
   }
 }
 
+TEST(AckCadence, AsksAsASenderOfSinglePacketsWould) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 2000; ++trial) {
+    const size_t count = 1 + random() % 20;
+    const size_t interval = random() % 8;
+    const size_t last = random() % 2 == 0 ? count - 1 : SIZE_MAX;
+    size_t unasked = random() % 10;
+    roce::AckCadence cadence(unasked, interval, last);
+    std::optional<size_t> first;
+    for (size_t index = 0; index < count; ++index) {
+      const bool is_signalled = random() % 8 == 0;
+      const bool asks = is_signalled || unasked + 1 >= interval || index == last;
+      ASSERT_EQ(cadence.asks(index, is_signalled), asks) << trial;
+      // This packet may yet be abandoned.
+      ASSERT_GE(cadence.unasked_after(index), unasked);
+      ASSERT_EQ(cadence.first_to_ask(index), first);
+      unasked = asks ? 0 : unasked + 1;
+      if (asks && !first) first = index;
+      ASSERT_EQ(cadence.unasked_after(index + 1), unasked);
+    }
+  }
+}
+
 TEST(PacketBatch, SealsWhatHasBeenBuiltAndNoMore) {
   std::mt19937 random(1);
   for (const auto& [from, to] :
@@ -179,15 +203,20 @@ TEST(PacketBatch, SealsWhatHasBeenBuiltAndNoMore) {
         rooms[index] = {packets[index].data(), uint16_t(random() % 3)};
 
       const auto wanted = uint32_t(random() % 5);
-      const auto build = [&](MutableBytes packet, uint32_t index, RunningCrc* crc) {
+      const auto describe = [&](size_t index) {
+        return roce::Headers{.opcode = opcode, .psn = Psn(uint32_t(index))};
+      };
+      const auto read = [&](MutableBytes payload, size_t index, RunningCrc* crc) {
         if (index == 10 + wanted) return false;
-        const MutableBytes payload =
-            roce::write_packet(packet, {.opcode = opcode, .psn = Psn(index)}, length);
-        crc != nullptr&& index % 2 == 0 ? crc->copy(payload.data(), data)
-                                        : Writer(payload).bytes(data);
+        const bool runs = crc != nullptr && index % 2 == 0;
+        runs ? crc->copy(payload.data(), data) : Writer(payload).bytes(data);
         return true;
       };
-      ASSERT_EQ(roce::PacketBatch(rooms, size, 10, prefix).fill(build), wanted);
+      const roce::PacketBatch batch(rooms, 10, prefix);
+      ASSERT_EQ(opcode == Opcode::kWriteOnly
+                    ? batch.fill<Opcode::kWriteOnly>(length, describe, read)
+                    : batch.fill<Opcode::kSendOnly>(length, describe, read),
+                wanted);
       for (size_t index = 0; index < rooms.size(); ++index) {
         ASSERT_EQ(roce::verify_icrc(
                       {.flow = flow, .ip_id = rooms[index].ip_id, .payload = packets[index]}),

@@ -24,6 +24,20 @@ class HeaderCache {
       if (size > kShort) std::memcpy(&frame[kShort], &bytes_[kShort], kLong - kShort);
       return frame.subspan(size);
     }
+    /// The same for a run, whose usual headers stay in registers.
+    void write_all(std::span<uint8_t* const> frames, std::span<net::Room> rooms) const {
+      const size_t size = size_;
+      std::array<uint8_t, kShort> front;
+      std::memcpy(front.data(), bytes_.data(), kShort);
+      for (auto room = rooms.begin(); uint8_t* const frame : frames) {
+        std::memcpy(frame, front.data(), kShort);
+        room->payload = frame + size;
+        room++->ip_id = 0;
+      }
+      if (size <= kShort) return;
+      for (uint8_t* const frame : frames)
+        std::memcpy(frame + kShort, &bytes_[kShort], kLong - kShort);
+    }
 
    private:
     friend class HeaderCache;

@@ -115,8 +115,7 @@ size_t IpHost::reserve_udp_run(net::FlowId id, const net::Flow& flow, size_t siz
           ? loopback_->reserve_run(
                 frame_size, frames.first(std::min(frames.size(), capacity_ - loopback_->size())))
           : port_->reserve_run(frame_size, frames);
-  for (size_t index = 0; index < count; ++index)
-    rooms[index] = {headers->write({frames[index], frame_size}).data()};
+  headers->write_all(frames.first(count), rooms);
   return count;
 }
 

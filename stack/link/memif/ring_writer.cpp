@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include <utility>
+
 #include "stack/base/uninterrupted.hpp"
 
 namespace softrnic::link::memif {
@@ -11,7 +13,7 @@ RingWriter::RingWriter(const std::shared_ptr<const Connection>& connection)
 
 MutableBytes RingWriter::reserve(size_t size) {
   if (position_ + kSlotsAhead / 2 < claimed_) [[likely]] {
-    if (const MutableBytes room = room_in(slot(position_)); size <= room.size()) [[likely]]
+    if (const MutableBytes room = claimed_room(position_); size <= room.size()) [[likely]]
       return room.first(reserved_ = size);
   }
   return reserve_after_a_look(size);
@@ -41,15 +43,14 @@ MutableBytes RingWriter::reserve(size_t size) {
 
 size_t RingWriter::extend_reservation(std::span<uint8_t*> frames) {
   if (reserved_ == 0) return 1;
-  const size_t most = std::min({frames.size(), kSlotsAhead, kBurst - (position_ - published_),
+  const size_t most = std::min({frames.size(), kBurst - (position_ - published_),
                                 (kBurstBytes - unpublished_bytes_ - 1) / reserved_ + 1});
   claim_lines_before(position_ + most + kSlotsAhead);
+  const size_t limit = std::min(most, claimed_ - position_);
+  const size_t first = position_;
   size_t count = 1;
-  for (; count < std::min(most, end_ - position_); ++count) {
-    const MutableBytes room = room_in(slot(position_ + count));
-    if (room.size() < reserved_) break;
-    frames[count] = room.data();
-  }
+  for (; count < limit && claimed_room(first + count).size() >= reserved_; ++count)
+    frames[count] = claimed_room(first + count).data();
   return count;
 }
 
@@ -57,7 +58,7 @@ void RingWriter::commit(Counters& counters, size_t count) {
   if (reserved_ == 0) [[unlikely]]
     return spread(counters);
   unpublished_bytes_ += count * reserved_;
-  for (size_t filled = 0; filled != count; ++filled) fill_slot(reserved_, 0);
+  fill_slots(count, reserved_, 0);
   // TCP works on its next segment for a while before it writes that.
   if (count == 1 && reserved_ > 2 * kFront && position_ != end_) {
     const Bytes next = room_in(slot(position_));
@@ -69,8 +70,11 @@ void RingWriter::commit(Counters& counters, size_t count) {
 void RingWriter::claim_lines_before(size_t position) {
   if (end_ < position) look_for_slots();
   const size_t last = std::min(position, end_);
-  for (size_t next = std::max(claimed_, position_); next < last; ++next)
-    claim_front(room_in(slot(next)).data());
+  for (size_t next = std::max(claimed_, position_); next < last; ++next) {
+    const MutableBytes room = room_in(slot(next));
+    rooms_[next % rooms_.size()] = room;
+    claim_front(room.data());
+  }
   claimed_ = std::max(claimed_, last);
 }
 
@@ -81,10 +85,14 @@ void RingWriter::claim_front(const uint8_t* buffer) {
 }
 
 // A slot that does not change stays in the reader's cache.
-void RingWriter::fill_slot(size_t length, uint16_t flags) {
-  Slot& filled = slot(position_++);
-  if (filled.length != length) filled.length = uint32_t(length);
-  if (filled.flags != flags) filled.flags = flags;
+void RingWriter::fill_slots(size_t count, size_t length, uint16_t flags) {
+  const std::span<Slot> slots = slots_;
+  const size_t end = position_ + count;
+  for (size_t next = std::exchange(position_, end); next != end; ++next) {
+    Slot& filled = slots[next & (slots.size() - 1)];
+    if (filled.length != uint32_t(length)) filled.length = uint32_t(length);
+    if (filled.flags != flags) filled.flags = flags;
+  }
 }
 
 [[gnu::noinline]] void RingWriter::spread(Counters& counters) {
@@ -93,7 +101,7 @@ void RingWriter::fill_slot(size_t length, uint16_t flags) {
     const MutableBytes room = room_in(slot(position_));
     const Bytes part = rest.take(std::min(room.size(), rest.remaining()));
     Writer(room).bytes(part);
-    fill_slot(part.size(), parts_ > 1 ? Slot::kContinues : 0);
+    fill_slots(1, part.size(), parts_ > 1 ? Slot::kContinues : 0);
   }
   pass_on();
 }

@@ -1,6 +1,9 @@
 // Has frames built in the buffers of a memif ring.
 #pragma once
 
+#include <array>
+#include <bit>
+
 #include "stack/base/counters.hpp"
 #include "stack/base/prefetch.hpp"
 #include "stack/link/memif/ring_end.hpp"
@@ -37,7 +40,7 @@ class RingWriter : public RingEnd {
   static constexpr size_t kBurst = 24;
   static constexpr size_t kBurstBytes = 12 << 10;
   static constexpr size_t kFront = 2 * kCacheLine;
-  /// The fronts of this many buffers can be claimed at a time, so no run is longer.
+  /// The fronts of this many buffers are claimed ahead of those that are being filled.
   static constexpr size_t kSlotsAhead = kMostPrefetched / kFront;
 
   /// Returns the whole of an empty slot's buffer.
@@ -48,15 +51,17 @@ class RingWriter : public RingEnd {
     end_ = std::max(end_, position_ + slots_until_theirs(is_client_ ? slots_.size() : 0));
   }
   void claim_lines_before(size_t position);
-  void fill_slot(size_t length, uint16_t flags);
+  MutableBytes claimed_room(size_t position) const { return rooms_[position % rooms_.size()]; }
+  void fill_slots(size_t count, size_t length, uint16_t flags);
   MutableBytes reserve_after_a_look(size_t size);
   void spread(Counters& counters);
   void pass_on();
 
   /// The slots up to here are known to be empty.
   size_t end_ = 0;
-  /// The front lines of the buffers up to here have been asked for.
+  /// The front lines of the buffers up to here have been asked for, and `rooms_` has them.
   size_t claimed_ = 0;
+  std::array<MutableBytes, std::bit_ceil(kBurst + kSlotsAhead)> rooms_;
   size_t unpublished_bytes_ = 0;
   /// This is the size of the frame that is reserved in a slot, or 0 if that is in `apart_`.
   size_t reserved_ = 0;
