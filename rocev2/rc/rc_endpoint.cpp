@@ -135,6 +135,7 @@ bool RcEndpoint::take_turn(Outbox& out, uint32_t burst) {
   more = send_requests(out, burst) || more;
   if (!responder_leads_) more = responder_->transmit(out, burst) || more;
   if (out.sent() != before) responder_leads_ = out.blocked() && !responder_leads_;
+  if (context().holds_acks) responder_->hold().on_turn(out.now());
   apply_qp_state();
   return more;
 }

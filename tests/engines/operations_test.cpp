@@ -1,5 +1,6 @@
 // Each operation on a perfect network: its packets, its data and its completions.
 
+#include "rocev2/rc/ack_hold.hpp"
 #include "tests/support/simulation.hpp"
 
 namespace softrnic::test {
@@ -287,6 +288,26 @@ TEST_F(PingPong, AnAckLeavesAloneWhenNoReplyComes) {
   EXPECT_EQ(sent_by(b).back().opcode, kSendOnly);
   network.run_for(50us);
   EXPECT_THAT(sent_by(b).back(), IsAcknowledge(Syndrome::ack(), 4));
+}
+
+TEST(AckHold, ForgivesTheTimeOfALoneAckButBacksOffFromWaitsInVain) {
+  // Returns which of the messages had their ACKs held.
+  const auto holds = [](Duration reply_time, Duration send_time) {
+    roce::AckHold hold;
+    std::vector<int> held;
+    Time now(1s);
+    for (int message = 0; message < 20; ++message, now += 1ms) {
+      hold.on_message(now);
+      const bool is_held = hold.until() > now;
+      if (is_held) held.push_back(message);
+      if (is_held && now + reply_time >= hold.until()) hold.on_turn(hold.until());
+      hold.on_own_request(now + reply_time + (is_held ? 0s : send_time), 1);
+    }
+    return held;
+  };
+  EXPECT_THAT(holds(30us, 100us), testing::SizeIs(18));
+  EXPECT_THAT(holds(100us, 5us), ElementsAre(2, 6, 14));
+  EXPECT_THAT(holds(300us, 5us), testing::IsEmpty());
 }
 
 TEST_F(RcPair, AReplyDoesNotOvertakeAnAckThatTheLinkHasPushedBack) {
