@@ -1,6 +1,6 @@
 add_library(stack_base STATIC
-  base/counters.cpp base/crc.cpp base/descriptor.cpp base/log.cpp base/random.cpp
-  base/unix_socket.cpp base/watcher.cpp)
+  base/biased_mutex.cpp base/counters.cpp base/crc.cpp base/descriptor.cpp base/fence.cpp
+  base/log.cpp base/random.cpp base/unix_socket.cpp base/watcher.cpp)
 target_link_libraries(stack_base PUBLIC Boost::headers fmt::fmt-header-only Threads::Threads)
 
 # A sanitizer looks symbols up while it starts, and so runs this code before it can check any.

@@ -40,6 +40,7 @@ add_unit(unit_tests roce
   support/simulation.cpp)
 add_unit(unit_tests parts
   unit/capture_file_test.cpp
+  unit/biased_mutex_test.cpp
   unit/broker_test.cpp
   unit/codec_test.cpp
   unit/crc_test.cpp

@@ -71,7 +71,9 @@ class FairMutex {
   }
 
   /// Waits while the mutex is held, or wakes one waiter.
-  void futex(int operation) { syscall(SYS_futex, &held_, operation, 1, &kLongestSleep); }
+  [[gnu::noinline]] void futex(int operation) {
+    syscall(SYS_futex, &held_, operation, 1, &kLongestSleep);
+  }
 
   std::atomic<int> held_{0};
   std::atomic<int> waiters_{0};

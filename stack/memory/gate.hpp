@@ -14,11 +14,11 @@ namespace softrnic::memory {
 /// Holds the gate for a scope. It is the last lock that a thread takes. Allocators call our hooks
 /// under locks of their own, so its holder must not call `malloc` or `free`.
 class Gate {
+ public:
   struct alignas(64) Lane {
     std::atomic<bool> running;
   };
 
- public:
   /// Lets a copy by without the gate, and so without an atomic instruction, which would cost more
   /// than a small copy. A shard's lock sees to it that its lane has one pass at a time.
   class Pass {
@@ -33,7 +33,6 @@ class Gate {
     Pass& operator=(const Pass&) = delete;
     ~Pass() { end(); }
 
-    bool has_ended() const { return has_ended_; }
     void end() {
       if (std::exchange(has_ended_, true)) return;
       lane_->running.store(false, std::memory_order_release);
@@ -54,8 +53,9 @@ class Gate {
   Gate& operator=(const Gate&) = delete;
   ~Gate();
 
-  /// The calling thread has taken the lock of this shard.
-  static void use_lane(size_t shard) { own_.lane = &lanes_[shard]; }
+  static Lane* lane_of(size_t shard) { return &lanes_[shard]; }
+  /// The calling thread has taken the lock of the lane's shard.
+  static void use_lane(Lane* lane) { own_.lane = lane; }
   /// From now on, other shards may be copying while one puts a key out of use.
   static void expect_several_lanes() { copies_.has_several_lanes = true; }
   /// Returns when the copies have ended that were running on other shards.

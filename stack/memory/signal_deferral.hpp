@@ -24,7 +24,10 @@ class DeferSignals {
   DeferSignals() { store_depth(depth() + 1); }
   DeferSignals(const DeferSignals&) = delete;
   DeferSignals& operator=(const DeferSignals&) = delete;
-  ~DeferSignals() { set_depth(depth() - 1); }
+  ~DeferSignals() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    set_depth(depth() - 1);
+  }
 
   /// A signal handler calls this. Returns true if the signal has been put off.
   static bool defer(const siginfo_t& info);
@@ -43,14 +46,14 @@ class DeferSignals {
   };
 
   static unsigned depth() { return state_.depth.load(std::memory_order_relaxed); }
+  /// Whoever lowers the depth needs a fence before this too.
   static void store_depth(unsigned depth) {
-    std::atomic_signal_fence(std::memory_order_seq_cst);
     state_.depth.store(depth, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
   }
   static void set_depth(unsigned depth) {
     store_depth(depth);
-    if (depth == 0 && state_.pending.load(std::memory_order_relaxed) != 0) [[unlikely]]
+    if (state_.pending.load(std::memory_order_relaxed) != 0 && depth == 0) [[unlikely]]
       send_pending();
   }
   static void send_pending();
@@ -61,7 +64,10 @@ class DeferSignals {
 /// Lets handlers run during a wait that has no bound. The thread must hold none of our locks.
 class AllowSignals {
  public:
-  AllowSignals() { DeferSignals::set_depth(0); }
+  AllowSignals() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    DeferSignals::set_depth(0);
+  }
   AllowSignals(const AllowSignals&) = delete;
   AllowSignals& operator=(const AllowSignals&) = delete;
   ~AllowSignals() { DeferSignals::set_depth(depth_); }

@@ -31,6 +31,10 @@ bool every_runnable_thread_fits(int cores) {
 
 }  // namespace
 
+Duration SpareCore::time_taken_from_program() const {
+  return is_confined_ ? cpu_time(CLOCK_THREAD_CPUTIME_ID) : Duration();
+}
+
 bool SpareCore::available(Time now) {
   if (now - sampled_ < kSamplePeriod) return available_;
   const Duration program_time =

@@ -12,6 +12,8 @@ class SpareCore {
   bool available(Time now);
   /// Whether the thread was confined to one core at the latest `available`.
   bool is_confined() const { return is_confined_; }
+  /// Returns the calling thread's CPU time if it is confined, and else none.
+  Duration time_taken_from_program() const;
 
  private:
   Time sampled_;

@@ -28,8 +28,19 @@ class Takeover {
   Time last_call() const { return last_call_; }
   Time last_poll() const { return last_poll_; }
 
-  void begin_poll(Time now, uint32_t weight = 1) {
-    count(weight);
+  /// However long a poll takes, as one that sends a burst on a slow machine does, it is no pause.
+  void begin_poll() {
+    count(1);
+    last_poll_ = kNever;
+    begin_call();
+  }
+  void end_poll(Time now) {
+    last_poll_ = now;
+    end_call(now);
+  }
+  /// A thread of the program sleeps on the link, and so takes over at once.
+  void begin_watch(Time now) {
+    count(kCalls);
     last_poll_ = now;
     begin_call();
   }

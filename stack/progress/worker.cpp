@@ -15,6 +15,7 @@
 #include "stack/base/poll.hpp"
 #include "stack/base/thread.hpp"
 #include "stack/base/uninterrupted.hpp"
+#include "stack/progress/checkups.hpp"
 #include "stack/progress/courtesy.hpp"
 #include "stack/progress/priority.hpp"
 
@@ -79,10 +80,19 @@ void Worker::forget_task() {
 
 // On any thread.
 
+// The shard has been tied to another while the thread was waiting.
+[[gnu::cold, gnu::noinline]] void Worker::follow_mutex(BiasedMutex* taken) {
+  for (; taken != mutex_; taken->lock()) std::exchange(taken, mutex_)->unlock();
+}
+
 Worker::Round Worker::run_round(Time now, bool is_the_threads) {
   while (Alarm* const due = alarms_.pop_due(now)) due->on_alarm(now);
   Round round;
-  if (batching_.on_poll()) round.sent = transmit(now);
+  if (batching_.on_poll()) {
+    round.sent = transmit(now);
+    // Only a program that streams its posts gains more from the bias than others lose by it.
+    if (!is_the_threads) mutex().request_bias();
+  }
   exchange(round, now);
   // A polled link is due at once if the task has answered itself.
   if (link_is_polled_ && deadline_ == kAtOnce) exchange(round, now);
@@ -129,11 +139,11 @@ Time Worker::sleep_limit(Time now) const {
 
 // On the program's threads.
 
-[[gnu::flatten, gnu::noinline]] bool Worker::poll() {
+[[gnu::flatten, gnu::noinline]] bool Worker::poll() try {
   if (task_ == nullptr) return false;
   const Uninterrupted uninterrupted(makes_system_calls_);
   Time now = Clock::now();
-  takeover_.begin_poll(now);
+  takeover_.begin_poll();
   is_contended_ = false;
   const auto [received, sent] = run_round(now, false);
   // A poll that has handled a message and its ACK was brief, and the reply should not wait for the
@@ -143,16 +153,20 @@ Time Worker::sleep_limit(Time now) const {
     idling_.on_traffic(now);
     courtesy.on_work(now);
   }
-  takeover_.end_call(now);
+  takeover_.end_poll(now);
   // Left waiting on the link, the thread would be woken by every packet.
   if (takeover_.is_complete() && asleep_until_.get() != kAtOnce) wake_thread();
   wake_thread_if_late(now);
   return received + sent != 0;
+} catch (const std::exception&) {
+  takeover_.end_poll(Clock::now());
+  throw;
 }
 
 [[gnu::noinline]] void Worker::give_way() {
   const Time now = takeover_.last_poll();
-  if (!courtesy.offers(now)) return;
+  // Another thread may have begun a poll meanwhile.
+  if (!courtesy.offers(now) || now == kNever) return;
   takeover_.begin_call();
   takeover_.end_call(offer_core(now));
 }
@@ -165,7 +179,7 @@ std::optional<Worker::Sleep> Worker::begin_watch() {
   if (batching_.on_poll() || deadline_ <= now) transmit(now);
   is_watched_ = true;
   program_watches_ = true;
-  takeover_.begin_poll(now, Takeover::kCalls);
+  takeover_.begin_watch(now);
   if (asleep_until_.get() != kAtOnce) wake_thread();
   return Sleep{std::min(deadline_, alarms_.next_deadline()), task_->descriptor()};
 }
@@ -207,18 +221,15 @@ void Worker::wake_thread_if_late(Time now) {
 
 // On the progress thread.
 
-// While the program polls, the thread looks in at growing intervals. Each look costs the poller
-// microseconds, and the interval is about how long a batched post can be left waiting.
 void Worker::run() {
   thread_id_ = thread_id();
   thread_id_.notify_one();
   prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0);  // Valgrind checks all five arguments.
-  const Duration shortest_nap = slowness() * Idling::kShortestNap;
-  Duration nap = shortest_nap;
+  Checkups checkups(slowness());
   for (Time nap_end = kNever; !stopping_;) {
     const Time now = Clock::now();
-    if (!program_is_polling(std::min(now, std::exchange(nap_end, kNever)), nap)) {
-      nap = shortest_nap;
+    if (!program_is_polling(std::min(now, std::exchange(nap_end, kNever)), checkups.interval())) {
+      checkups.restart();
       const Sleep sleep = take_turn(now);
       if (sleep.until != kAtOnce) {
         sleep_until(sleep.until, sleep.descriptor);
@@ -231,9 +242,9 @@ void Worker::run() {
       }
     } else {
       napping_ = true;
-      if (takeover_.has_begun()) sleep_until(nap_end = now + nap, -1);
+      if (takeover_.has_begun()) sleep_until(nap_end = now + checkups.interval(), -1);
       napping_ = false;
-      nap = std::min(nap + nap / 4, slowness() * Idling::kLongestNap);
+      checkups.on_look([this] { return spare_core_.time_taken_from_program(); });
     }
   }
 }

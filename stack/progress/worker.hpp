@@ -5,8 +5,8 @@
 #include <optional>
 #include <thread>
 
+#include "stack/base/biased_mutex.hpp"
 #include "stack/base/descriptor.hpp"
-#include "stack/base/fair_mutex.hpp"
 #include "stack/base/relaxed.hpp"
 #include "stack/base/slowness.hpp"
 #include "stack/base/timers.hpp"
@@ -38,17 +38,19 @@ class Worker {
   size_t shard() const { return shard_; }
 
   void lock() {
-    FairMutex* taken = mutex_;
-    for (taken->lock(); taken != mutex_; taken->lock()) std::exchange(taken, mutex_)->unlock();
-    memory::Gate::use_lane(shard_);
+    BiasedMutex* const taken = mutex_;
+    taken->lock();
+    if (taken != mutex_) [[unlikely]]
+      follow_mutex(taken);
+    memory::Gate::use_lane(lane_);
     ++entries_;
   }
   void unlock() { mutex().unlock(); }
 
-  FairMutex& mutex() const { return *mutex_.get(); }
-  FairMutex& own_mutex() { return own_mutex_; }
+  BiasedMutex& mutex() const { return *mutex_.get(); }
+  BiasedMutex& own_mutex() { return own_mutex_; }
   /// From now on the lock is that mutex. The caller holds it as well as the present one.
-  void use_mutex(FairMutex& mutex) { mutex_ = &mutex; }
+  void use_mutex(BiasedMutex& mutex) { mutex_ = &mutex; }
 
   struct Setup {
     /// The progress thread is pinned to this core, and never sleeps.
@@ -126,6 +128,7 @@ class Worker {
     size_t sent = 0;
   };
 
+  void follow_mutex(BiasedMutex* taken);
   Round run_round(Time now, bool is_the_threads);
   void exchange(Round& round, Time now);
   size_t transmit(Time now);
@@ -139,9 +142,10 @@ class Worker {
   bool may_spin(Time now);
   void sleep_until(Time deadline, int descriptor);
 
-  FairMutex own_mutex_;
-  Relaxed<FairMutex*> mutex_{&own_mutex_};
+  BiasedMutex own_mutex_;
+  Relaxed<BiasedMutex*> mutex_{&own_mutex_};
   size_t shard_;
+  memory::Gate::Lane* lane_ = memory::Gate::lane_of(shard_);
   Task* task_ = nullptr;
   /// What the task gave as its next deadline when it last ran.
   Time deadline_ = kAtOnce;

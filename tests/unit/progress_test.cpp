@@ -4,6 +4,7 @@
 
 #include "stack/base/turns.hpp"
 #include "stack/progress/batching.hpp"
+#include "stack/progress/checkups.hpp"
 #include "stack/progress/courtesy.hpp"
 #include "stack/progress/idling.hpp"
 #include "stack/progress/reply_wait.hpp"
@@ -54,8 +55,8 @@ class Policy : public testing::Test {
   }
 
   void poll() {
-    takeover.begin_poll(now);
-    takeover.end_call(now += 1us);
+    takeover.begin_poll();
+    takeover.end_poll(now += 1us);
   }
 
   /// The progress thread looks after this `gap`.
@@ -133,6 +134,14 @@ TEST_F(Policy, APollerIsInChargeUntilItPauses) {
   EXPECT_FALSE(program_drives(2 * Takeover::kPause));
 }
 
+TEST_F(Policy, ALongPollIsNoPause) {
+  for (uint32_t call = 0; call < Takeover::kCalls; ++call) poll();
+  takeover.begin_poll();
+  EXPECT_TRUE(program_drives(5 * Takeover::kLongestWithoutPoll));
+  takeover.end_poll(now);
+  EXPECT_TRUE(program_drives());
+}
+
 TEST_F(Policy, AProgramThatKeepsWaitingForTheLockTakesOverIfItAlsoPolls) {
   const auto contend = [this] {
     for (uint32_t turn = 0; turn < Takeover::kCalls; ++turn) {
@@ -146,6 +155,21 @@ TEST_F(Policy, AProgramThatKeepsWaitingForTheLockTakesOverIfItAlsoPolls) {
   EXPECT_TRUE(contend());
   now += Takeover::kLongestWithoutPoll;
   EXPECT_FALSE(contend());
+}
+
+TEST(Checkups, GrowRareWhileTheProgramPollsAndRarerIfTheyAreCostly) {
+  Checkups checkups;
+  Duration cpu_time = 1s;
+  const auto settle = [&](Duration cost) {
+    for (int look = 0; look < 40; ++look) checkups.on_look([&] { return cpu_time += cost; });
+    return checkups.interval();
+  };
+  EXPECT_EQ(settle(5us), Idling::kLongestNap);
+  EXPECT_EQ(settle(40us), 4ms);
+  EXPECT_EQ(settle(1ms), Checkups::kLongestInterval);
+  EXPECT_EQ(settle(0us), Idling::kLongestNap);
+  checkups.restart();
+  EXPECT_EQ(checkups.interval(), Idling::kShortestNap);
 }
 
 TEST_F(Policy, NapsGrowWithTheSilence) {

@@ -57,7 +57,7 @@ void Shard::tie_to(Shard& other) {
   log(LogLevel::kInfo, "shards {} and {} now share a lock, since one object is used on both",
       index(), other.index());
   const bool is_lower = std::countr_zero(tied_shards_) < std::countr_zero(other.tied_shards_);
-  progress::FairMutex& mutex = (is_lower ? *this : other).worker_.mutex();
+  progress::BiasedMutex& mutex = (is_lower ? *this : other).worker_.mutex();
   const uint32_t all = tied_shards_ | other.tied_shards_;
   std::swap(next_tied_, other.next_tied_);
   Shard* each = this;

@@ -2,7 +2,15 @@
 
 #include <bit>
 
+#include "stack/base/fence.hpp"
+
 namespace softrnic::provider {
+namespace {
+
+/// The shards' locks need fences, and the process has only one thread as the library is loaded.
+[[gnu::constructor]] void prepare_locks() { prepare_fences(); }
+
+}  // namespace
 
 // The first shard's lock guards the count.
 void Shards::lock() {
@@ -22,7 +30,7 @@ bool Shards::try_lock_for(Duration limit) {
 }
 
 void Shards::on_locked() {
-  memory::Gate::use_lane(0);
+  memory::Gate::use_lane(memory::Gate::lane_of(0));
   are_all_locked_ = true;
 }
 
@@ -37,8 +45,8 @@ void Shards::tell(uint32_t shards, void (progress::Worker::*news)()) const {
     (made(size_t(std::countr_zero(shards))).worker().*news)();
 }
 
-std::unique_lock<progress::FairMutex> Shards::visit(Shard& from, Shard& other) const {
-  progress::FairMutex& mutex = other.worker().mutex();
+std::unique_lock<progress::BiasedMutex> Shards::visit(Shard& from, Shard& other) const {
+  progress::BiasedMutex& mutex = other.worker().mutex();
   if (are_all_locked_ || &mutex == &from.worker().mutex()) return {};
   return std::unique_lock(mutex);
 }

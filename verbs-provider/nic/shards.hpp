@@ -28,7 +28,7 @@ class Shards final : public progress::Lockable {
   void tell(uint32_t shards, void (progress::Worker::*news)()) const;
 
   /// For a thread that has the lock of the first shard, or of the `other` itself.
-  [[nodiscard]] std::unique_lock<progress::FairMutex> visit(Shard& from, Shard& other) const;
+  [[nodiscard]] std::unique_lock<progress::BiasedMutex> visit(Shard& from, Shard& other) const;
 
   // The caller of these holds all the locks.
 
