@@ -90,6 +90,7 @@ add_library(stack_link STATIC
   link/sockets/offloads.cpp
   link/sockets/port_group.cpp
   link/sockets/routes.cpp
+  link/sockets/send_lanes.cpp
   link/sockets/source_ports.cpp
   link/sockets/spare_socket.cpp
   link/sockets/steering.cpp

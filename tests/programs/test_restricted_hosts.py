@@ -1,8 +1,10 @@
 """Hosts that allow less than this one, as restrictions.cpp imitates them."""
 
+import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import pytest
@@ -58,6 +60,24 @@ def test_the_usual_socket_buffers_hold_a_large_window(veth, restricted, stats, p
     run_pair(*ends, [program, "-F", "-n", "10000", "--noPeak"])
     for name in "server", "client":
         assert stats[name]["retransmitted_packets"] == stats[name]["reordered_packets"] == 0
+
+
+def test_the_usual_send_buffer_does_not_cap_the_window(two_hosts, veth, restricted, stats):
+    """A slow interface keeps packets charged to their socket, whose buffer holds 425,984 bytes."""
+    for host in two_hosts:
+        host.ip("link set eth0 mtu 4200")
+    sender = two_hosts[1]
+    sender.run(*"tc qdisc add dev eth0 root tbf rate 200mbit burst 128k limit 8m".split())
+    ends = [stats.on(replace(end, prefix=[*restricted("small-buffers"), *end.prefix]), name)
+            for end, name in zip(veth, ("server", "client"))]
+    backlogs = []
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(run_pair, *ends, ["ib_write_bw", "-F", "-m", "4096", "-n", "1000"])
+        while not wait([run], timeout=0.05).done:
+            backlogs += re.findall(r'"backlog":(\d+)', sender.run(*"tc -s -j qdisc".split()))
+    run.result()
+    assert max(map(int, backlogs)) > 550_000
+    assert stats["server"]["reordered_packets"] == stats["server"]["bad_icrc"] == 0
 
 
 @pytest.fixture

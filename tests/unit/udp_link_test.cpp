@@ -4,7 +4,11 @@
 #include <netinet/udp.h>
 #include <poll.h>
 
+#include <set>
+
 #include "stack/base/descriptor.hpp"
+#include "stack/base/error.hpp"
+#include "stack/link/sockets/port_group.hpp"
 #include "stack/link/sockets/udp_receiver.hpp"
 #include "stack/link/sockets/udp_sender.hpp"
 
@@ -140,6 +144,37 @@ TEST_F(UdpLoopback, ALeaderCountsTowardsTheLimitsOfItsTrain) {
     EXPECT_EQ(send(behind_an_ack(64, 24)), 20 + 63 * 24);
     EXPECT_EQ(send(behind_an_ack(16, 4092)), 20 + 15 * 4092);
   }
+}
+
+Descriptor source_socket_with_a_small_buffer() {
+  Descriptor socket = open_source_socket(0);
+  const int size = 100'000;
+  EXPECT_EQ(setsockopt(socket.get(), SOL_SOCKET, SO_SNDBUF, &size, sizeof size), 0);
+  return socket;
+}
+
+TEST(SendLanes, ShareOnePortAndAreFilledInTurn) {
+  const Descriptor first = source_socket_with_a_small_buffer();
+  SendLanes lanes(first.get(), true);
+  std::vector<int> order;
+  for (size_t turn = 0; turn < 2 * SendLanes::kMost; ++turn) {
+    order.push_back(lanes.current());
+    EXPECT_EQ(port_of(lanes.current()), port_of(first.get()));
+    EXPECT_EQ(order.back(), order[turn % SendLanes::kMost]);
+    EXPECT_FALSE(lanes.advance());
+    lanes.on_sent();
+    EXPECT_TRUE(lanes.advance());
+  }
+  EXPECT_THAT(std::set(order.begin(), order.end()), testing::SizeIs(SendLanes::kMost));
+  EXPECT_THROW(open_source_socket(port_of(first.get())), Error);
+}
+
+TEST(SendLanes, LeaveASocketAloneThatIsRead) {
+  const Descriptor first = source_socket_with_a_small_buffer();
+  SendLanes lanes(first.get(), false);
+  lanes.on_sent();
+  EXPECT_FALSE(lanes.advance());
+  EXPECT_EQ(lanes.current(), first.get());
 }
 
 }  // namespace

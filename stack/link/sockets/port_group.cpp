@@ -23,6 +23,13 @@ void set_option(const Descriptor& socket, int level, int name, int value) {
   checked(setsockopt(socket.get(), level, name, &value, sizeof value), "set a UDP socket option");
 }
 
+size_t size_option(int socket, int name) {
+  int size = 0;
+  socklen_t length = sizeof size;
+  getsockopt(socket, SOL_SOCKET, name, &size, &length);
+  return size_t(size);
+}
+
 /// The socket is dual-stack, unless the kernel has no IPv6.
 std::pair<Descriptor, SocketAddress> open_wildcard(uint16_t udp_port) {
   constexpr int kType = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
@@ -64,6 +71,19 @@ Descriptor open_port_socket(uint16_t udp_port, bool steered) {
   take_all_groups(socket.get(), false);
   checked(bind(socket.get(), address.data(), SocketAddress::size()), "bind the RoCE UDP port");
   return std::move(socket);
+}
+
+Descriptor open_source_socket(uint16_t udp_port, bool is_shared) {
+  Descriptor socket = open_port_socket(udp_port, is_shared);
+  set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);
+  return socket;
+}
+
+// The first was bound without the option, so no other process has the port.
+Descriptor open_source_socket_beside(int first) {
+  const int on = 1;
+  checked(setsockopt(first, SOL_SOCKET, SO_REUSEPORT, &on, sizeof on), "share a UDP port");
+  return open_source_socket(port_of(first), true);
 }
 
 Descriptor open_relayed_socket() {
@@ -122,12 +142,8 @@ size_t largest_receive_buffer() {
   return receive_buffer_size(socket.get()) / 2;
 }
 
-size_t receive_buffer_size(int socket) {
-  int size = 0;
-  socklen_t length = sizeof size;
-  getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &size, &length);
-  return size_t(size);
-}
+size_t receive_buffer_size(int socket) { return size_option(socket, SO_RCVBUF); }
+size_t send_buffer_size(int socket) { return size_option(socket, SO_SNDBUF); }
 
 size_t receive_buffer_use(int socket) {
   std::array<uint32_t, SK_MEMINFO_VARS> memory{};

@@ -19,6 +19,9 @@ bool is_steered(int socket);
 /// Returns a socket on the port. If it is `steered`, it joins the port's SO_REUSEPORT group, which
 /// takes the sockets of one user only.
 Descriptor open_port_socket(uint16_t udp_port, bool steered);
+/// Each returns a socket that is never read. The second has the port of the `first`.
+Descriptor open_source_socket(uint16_t udp_port, bool is_shared = false);
+Descriptor open_source_socket_beside(int first);
 /// Returns a socket on the loopback address, for what the broker relays.
 Descriptor open_relayed_socket();
 
@@ -27,6 +30,7 @@ uint16_t port_of(int socket);
 
 /// These sizes are in the kernel's reckoning, which includes the kernel's overhead.
 size_t receive_buffer_size(int socket);
+size_t send_buffer_size(int socket);
 size_t receive_buffer_use(int socket);
 /// Asks for ample buffers. The kernel may grant less.
 void enlarge_buffers(const Descriptor& socket);

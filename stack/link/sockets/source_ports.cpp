@@ -1,7 +1,5 @@
 #include "stack/link/sockets/source_ports.hpp"
 
-#include <sys/socket.h>
-
 #include "stack/base/error.hpp"
 #include "stack/base/log.hpp"
 #include "stack/base/random.hpp"
@@ -17,9 +15,7 @@ std::optional<uint16_t> SourcePorts::choose(uint16_t entropy) {
   for (int tries = 0; !port && tries < kTries; ++tries) {
     const auto number = uint16_t(kFirstPort + secure_random() % (UINT16_MAX - kFirstPort));
     try {
-      port.emplace(open_port_socket(number, false), number);
-      const int least = 0;
-      setsockopt(port->socket.get(), SOL_SOCKET, SO_RCVBUF, &least, sizeof least);
+      port.emplace(open_source_socket(number), number);
     } catch (const Error& error) {
       if (error.code() == EADDRINUSE) continue;
       log(LogLevel::kInfo, "a QP sends from the RoCE port itself: {}", error.what());

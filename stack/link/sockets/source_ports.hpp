@@ -29,7 +29,7 @@ class SourcePorts {
 
     Descriptor socket;
     uint16_t number;
-    SpareSocket sockets{socket.get()};
+    SpareSocket sockets{SendLanes(socket.get(), true)};
   };
 
   std::array<std::optional<Port>, kCount> ports_;

@@ -22,8 +22,7 @@ int unsent_bytes(int socket) {
 
 }  // namespace
 
-SpareSocket::SpareSocket(int port_socket)
-    : port_socket_(port_socket), port_(port_of(port_socket)) {}
+SpareSocket::SpareSocket(SendLanes own) : own_(std::move(own)), port_(port_of(own_.current())) {}
 
 bool SpareSocket::replace_if_clogged() try {
   const Time now = Clock::now();
@@ -42,9 +41,9 @@ bool SpareSocket::replace_if_clogged() try {
 }
 
 void SpareSocket::return_if_drained() {
-  if (!spare_ || unsent_bytes(port_socket_) != 0) return;
+  if (!spare_ || unsent_bytes(own_.current()) != 0) return;
   spare_ = {};
-  port_ = port_of(port_socket_);
+  port_ = port_of(own_.current());
 }
 
 }  // namespace softrnic::link

@@ -34,7 +34,7 @@ void add_control(msghdr& message, int level, int type, const Value& value) {
 
 UdpSender::UdpSender(int socket, const Egress& egress, Reseal reseal, Counters& counters,
                      SourcePorts* others)
-    : sockets_(socket),
+    : sockets_(SendLanes(socket, false)),
       others_(others),
       egress_(egress),
       reseal_(reseal),
@@ -118,6 +118,7 @@ void UdpSender::commit(size_t count) {
                          ? send_resealed(train, sockets)
                          : send_run(sockets);
     if (sent < 0 && !recover(train, sockets, errno)) return false;
+    if (sent >= 0) sockets.on_sent();
     trains_sent_ += size_t(std::max(sent, 0));
   }
   used_ = train_count_ = trains_sent_ = 0;
@@ -141,7 +142,12 @@ int UdpSender::send_run(SpareSocket& sockets) {
 // Returns false if the train must wait. Some kernels refuse GSO under IPsec or without checksum
 // offload, each with an errno of its own.
 bool UdpSender::recover(Train& train, SpareSocket& sockets, int error) {
-  if (error == EAGAIN || error == EINTR) return sockets.replace_if_clogged();
+  if (error == EAGAIN || error == EINTR) {
+    // Only the buffer keeps short or unreliable packets from overrunning the interface's queue.
+    const bool has_window =
+        !train.flow.unreliable && train.segment_size >= net::Widening::kLongDatagram;
+    return (has_window && sockets.change_lane()) || sockets.replace_if_clogged();
+  }
   if (train.datagrams() > 1 && !train.goes_singly) {
     train.is_altered = train.goes_singly = true;
   } else {
