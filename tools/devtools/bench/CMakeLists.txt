@@ -4,8 +4,14 @@ target_link_libraries(baseline PRIVATE stack_net CLI11::CLI11)
 add_executable(bare_trains bare_trains.cpp)
 target_link_libraries(bare_trains PRIVATE stack_net CLI11::CLI11)
 
+add_executable(bare_connections bare_connections.cpp)
+target_link_libraries(bare_connections PRIVATE stack_net CLI11::CLI11)
+
 add_executable(bare_ping_pong bare_ping_pong.cpp)
 target_link_libraries(bare_ping_pong PRIVATE stack_link)
+
+add_executable(bare_stream bare_stream.cpp)
+target_link_libraries(bare_stream PRIVATE stack_link)
 
 add_executable(bare_rings bare_rings.cpp)
 target_link_libraries(bare_rings PRIVATE stack_link CLI11::CLI11)
@@ -21,7 +27,8 @@ add_executable(loop loop.cpp)
 target_link_libraries(loop PRIVATE verbs_handles CLI11::CLI11 Threads::Threads)
 
 add_custom_target(bench_programs
-  DEPENDS bare_ping_pong bare_rings bare_trains baseline idle_qps loop memory_costs restrictions)
+  DEPENDS bare_connections bare_ping_pong bare_rings bare_stream bare_trains baseline idle_qps loop
+  memory_costs restrictions)
 
 if(SOFTRNIC_DPDK)
   pkg_check_modules(dpdk REQUIRED IMPORTED_TARGET libdpdk)

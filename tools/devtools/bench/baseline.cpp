@@ -18,6 +18,7 @@
 #include "stack/base/descriptor.hpp"
 #include "stack/base/error.hpp"
 #include "stack/base/time.hpp"
+#include "stack/link/sockets/segment_runs.hpp"
 #include "tools/devtools/bench/cores.hpp"
 #include "tools/devtools/bench/endpoint.hpp"
 #include "tools/devtools/bench/timing.hpp"
@@ -129,14 +130,15 @@ class Fpdus {
 
 /// Gb/s of one connection with a busy-polling receiver. One that sleeps makes the sender pay for
 /// waking it, which can halve the figure. A plain stream has 64 KiB writes. One that `has_fpdus`
-/// has a copy and a CRC at each end, and writes of 90 segments, as on the sockets link.
+/// has a copy and a CRC at each end, and writes of two offload packets, as on the sockets link.
 double stream_between(const Endpoint& client, const Endpoint& listener, Duration length,
                       bool has_fpdus = false) {
   const Descriptor server = connect_by_tcp(client, listener);
   client.set(SOL_TCP, TCP_NODELAY, 1);
   const Time start = Clock::now();
   const std::jthread sender = on_other_core([&] {
-    std::vector<uint8_t> data(has_fpdus ? 90 * Fpdus::kSize : 64 << 10, 1);
+    std::vector<uint8_t> data(
+        has_fpdus ? 2 * link::SegmentRuns(Fpdus::kSize).offload_size() : 64 << 10, 1);
     for (Fpdus fpdus; Clock::now() < start + length;) {
       if (has_fpdus) fpdus.build(data);
       send(client.socket.get(), data.data(), data.size(), 0);

@@ -19,7 +19,7 @@ class Floor(Experiment):
         return self.title
 
     def sample(self, rig: Rig) -> Sample:
-        argv = [str(PROGRAMS / self.program), self.test, "--seconds", str(rig.seconds)]
+        argv = [str(PROGRAMS / self.program), *self.test.split(), "--seconds", str(rig.seconds)]
         socket = rig.directory / "bare.sock"
         socket.unlink(missing_ok=True)
         if self.program == "bare_memif":
@@ -62,3 +62,4 @@ LONG_TRAINS = floor("bare trains of 64 KiB WRITEs", "bare_trains", "long-between
                     Quantity.BANDWIDTH)
 SHORT_TRAINS = floor("bare trains of 4 KiB WRITEs", "bare_trains", "short-between-hosts",
                      Quantity.BANDWIDTH)
+MANY_CONNECTIONS = floor("1000 bare connections", "bare_connections", "", Quantity.BANDWIDTH)

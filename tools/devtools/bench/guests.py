@@ -89,6 +89,26 @@ class BarePingPong(Experiment):
 
 
 @dataclass(frozen=True)
+class BareStream(Experiment):
+    """RoCE's packets of `ib_write_bw`, on plain sockets."""
+
+    @property
+    def name(self) -> str:
+        return "bare stream beside rxe"
+
+    @property
+    def guest_driver(self) -> str:
+        return "rxe"
+
+    def sample(self, rig: Rig) -> Sample:
+        server, client = map(end_in, rig.guests)
+        output = run_pair(server, client, [str(PROGRAMS / "bare_stream"), str(rig.pacer.seconds)])
+        bandwidth = float(output.split()[-1])
+        require_positive(output, bandwidth)
+        return {Quantity.BANDWIDTH: bandwidth}
+
+
+@dataclass(frozen=True)
 class GuestPerftest(Experiment):
     driver: str
     on_softrnic: bool

@@ -1,6 +1,7 @@
 """Both ends of a connection in one thread: what a message costs, and how threads add up."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from bench.experiment import BadSample, Experiment, Quantity, Sample, require_positive
@@ -31,16 +32,43 @@ class Loop(Experiment):
         threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
         return f"{self.link} {self.transport} loop, {threads}{', own' if self.own else ''}"
 
-    def sample(self, rig: Rig) -> Sample:
+    def rate(self, rig: Rig, rounds: int) -> float:
+        """Messages a second."""
         end = loop_end(rig, self.link, self.transport)
+        output = output_of(end, str(PROGRAMS / "loop"), end.rdma_address, "--threads",
+                           str(self.threads), "--burst", str(BURST), "--rounds", str(rounds),
+                           *(["--own"] if self.own else []))
+        rate = float(output.split()[-1])
+        require_positive(output, rate)
+        return rate
+
+    def sample(self, rig: Rig) -> Sample:
+        def run(rounds: int) -> tuple[Sample, float]:
+            rate = self.rate(rig, rounds)
+            return {Quantity.RATE: rate / 1e6}, self.threads * rounds * BURST / rate
+
+        return rig.pacer.fill(self, 1000, run)
+
+
+@dataclass(frozen=True)
+class TwoLoops(Experiment):
+    """The floor for two threads: two processes, which share only the machine. As with threads, the
+    slower one ends the run."""
+
+    link: str
+    transport: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.link} {self.transport} loop, 2 processes"
+
+    def sample(self, rig: Rig) -> Sample:
+        one = Loop(self.link, self.transport, 1)
 
         def run(rounds: int) -> tuple[Sample, float]:
-            output = output_of(end, str(PROGRAMS / "loop"), end.rdma_address, "--threads",
-                               str(self.threads), "--burst", str(BURST), "--rounds", str(rounds),
-                               *(["--own"] if self.own else []))
-            rate = float(output.split()[-1])
-            require_positive(output, rate)
-            return {Quantity.RATE: rate / 1e6}, self.threads * rounds * BURST / rate
+            with ThreadPoolExecutor() as pool:
+                slower = min(pool.map(one.rate, [rig] * 2, [rounds] * 2))
+            return {Quantity.RATE: 2 * slower / 1e6}, rounds * BURST / slower
 
         return rig.pacer.fill(self, 1000, run)
 

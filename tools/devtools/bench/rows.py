@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from bench import floors
 from bench.experiment import LARGE, SMALL, Figure, Quantity
-from bench.guests import DRIVERS, BarePingPong, GuestPerftest
-from bench.loop import LOOP_LINKS, Instructions, Loop
+from bench.guests import DRIVERS, BarePingPong, BareStream, GuestPerftest
+from bench.loop import LOOP_LINKS, Instructions, Loop, TwoLoops
 from bench.overheads import IdleProgram, IdleQps, MemoryCosts, StartUp
 from bench.peers import Libfabric, Ucx
 from bench.perftest import AsMuchMemory, Capturing, Lossy, ManyQps, Perftest, WithEvents
@@ -79,6 +79,8 @@ def threads() -> Iterator[Row]:
             for own in (False, True):
                 yield row(Loop(link, transport, 2, own)[Quantity.RATE],
                           Loop(link, transport, 1)[Quantity.RATE], at_least(1.7))
+                yield row(Loop(link, transport, 2, own)[Quantity.RATE],
+                          TwoLoops(link, transport)[Quantity.RATE], at_least(0.75))
 
 
 def instructions() -> Iterator[Row]:
@@ -130,6 +132,8 @@ def between_guests() -> Iterator[Row]:
                       GuestPerftest(driver, False, program, size)[quantity], target)
         yield row(GuestPerftest(driver, True, "ib_send_lat", SMALL)[Quantity.MEDIAN],
                   BarePingPong(driver)[Quantity.MEDIAN], at_most(1.25))
+    yield row(GuestPerftest("rxe", True, "ib_write_bw", LARGE)[Quantity.BANDWIDTH],
+              BareStream()[Quantity.BANDWIDTH], at_least(0.75))
 
 
 def basic_marks() -> Iterator[Row]:
@@ -162,6 +166,7 @@ def beside_floors() -> Iterator[Row]:
     for transport in TRANSPORTS:
         yield row(send_latency("memif", transport), floors.RING_PING_PONG, at_most(1.25))
     yield row(message_rate("memif", ROCE), floors.RING_WRITES, at_least(0.75))
+    yield row(bandwidth("sockets", IWARP, ManyQps), floors.MANY_CONNECTIONS, at_least(0.75))
 
 
 def without_targets() -> Iterator[Row]:
