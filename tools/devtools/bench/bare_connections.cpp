@@ -60,6 +60,9 @@ uint64_t receive_all(int watcher) {
       }
       bytes += size;
       if (size != 0) continue;
+      // A reset leaves no port in TIME-WAIT, where it could be in the way of a later test.
+      const linger reset{1, 0};
+      setsockopt(receiver.socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
       receiver.socket = {};
       --open;
     }
