@@ -3,7 +3,6 @@
 
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
 #include <vector>
@@ -71,11 +70,7 @@ uint64_t receive_all(int watcher) {
 }
 
 double measure(Duration length) {
-  rlimit descriptors{};
-  checked(getrlimit(RLIMIT_NOFILE, &descriptors), "read a limit");
-  descriptors.rlim_cur = descriptors.rlim_max;
-  checked(setrlimit(RLIMIT_NOFILE, &descriptors), "raise a limit");
-
+  raise_descriptor_limit();
   const Endpoint listener(SOCK_STREAM);
   checked(listen(listener.socket.get(), 1), "listen");
   const Descriptor watcher(checked(epoll_create1(0), "create an epoll instance"));
