@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <netinet/udp.h>
 #include <poll.h>
+#include <sys/resource.h>
 
 #include <set>
 
@@ -167,6 +168,19 @@ TEST(SendLanes, ShareOnePortAndAreFilledInTurn) {
   }
   EXPECT_THAT(std::set(order.begin(), order.end()), testing::SizeIs(SendLanes::kMost));
   EXPECT_THROW(open_source_socket(port_of(first.get())), Error);
+}
+
+TEST(SendLanes, AreNotOpenedWhereDescriptorsAreScarce) {
+  const Descriptor first = source_socket_with_a_small_buffer();
+  SendLanes lanes(first.get(), true);
+  lanes.on_sent();
+  rlimit usual{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
+  const rlimit scarce{256, usual.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &scarce), 0);
+  EXPECT_FALSE(lanes.advance());
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
+  EXPECT_EQ(lanes.current(), first.get());
 }
 
 TEST(SendLanes, LeaveASocketAloneThatIsRead) {

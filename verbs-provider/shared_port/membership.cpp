@@ -1,7 +1,6 @@
 #include "verbs-provider/shared_port/membership.hpp"
 
 #include <poll.h>
-#include <sys/resource.h>
 
 #include "stack/base/log.hpp"
 #include "stack/link/sockets/port_group.hpp"
@@ -25,14 +24,6 @@ bool receive_whole(const Descriptor& connection, MutableBytes message,
   const ssize_t size = receive_with_descriptors(connection.get(), message, descriptors);
   if (size < 0 && errno == EAGAIN) refuse_silent_broker();
   return size == ssize_t(message.size());
-}
-
-bool wants_lanes() {
-  constexpr rlim_t kAmpleDescriptors = 1024;
-  rlimit descriptors{};
-  getrlimit(RLIMIT_NOFILE, &descriptors);
-  return descriptors.rlim_cur >= kAmpleDescriptors &&
-         link::needs_lanes(2 * link::largest_receive_buffer());
 }
 
 bool is_greeted(const Descriptor& connection) {
@@ -111,10 +102,11 @@ std::optional<Descriptor> Membership::connect(uint16_t udp_port, bool may_start)
 
 std::optional<link::Slot> Membership::ask_for_slot(const Descriptor& connection, uint16_t udp_port,
                                                    SlotWish& wish) const {
+  const bool wants_lanes = link::wants_lanes(2 * link::largest_receive_buffer());
   const Request request{
       .verb = Verb::kTakeSlot,
       .ticket = 1,
-      .space = uint16_t((wish.records ? kRecords : 0) | (wants_lanes() ? kWantsLanes : 0)),
+      .space = uint16_t((wish.records ? kRecords : 0) | (wants_lanes ? kWantsLanes : 0)),
       .binding = {{.port = wish.first_block}}};
   const int own = socket_ ? socket_->get() : -1;
   Answer answer;

@@ -3,6 +3,7 @@
 #include <linux/filter.h>
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -133,7 +134,12 @@ void stamp_arrivals(int socket) {
   setsockopt(socket, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof on);
 }
 
-bool needs_lanes(size_t buffer_size) { return buffer_size < kBufferSize; }
+bool wants_lanes(size_t buffer_size) {
+  constexpr rlim_t kAmpleDescriptors = 1024;
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  return buffer_size < kBufferSize && descriptors.rlim_cur >= kAmpleDescriptors;
+}
 
 // The kernel reports twice what it has granted, to allow for its own overhead.
 size_t largest_receive_buffer() {

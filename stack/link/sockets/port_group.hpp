@@ -36,8 +36,9 @@ size_t receive_buffer_use(int socket);
 void enlarge_buffers(const Descriptor& socket);
 /// Has the kernel tell when each datagram arrived.
 void stamp_arrivals(int socket);
-/// Whether a full window needs more than one socket's buffer of this size.
-bool needs_lanes(size_t buffer_size);
+/// Whether a full window needs more than one socket's buffer of this size, and the process has
+/// descriptors to spare.
+bool wants_lanes(size_t buffer_size);
 /// The buffer that a socket is granted: `net.core.rmem_max`, up to all that it asks for.
 size_t largest_receive_buffer();
 

@@ -24,6 +24,9 @@ class SendLanes {
   bool advance();
 
  private:
+  /// Opens no more sockets. Returns as `advance` does.
+  bool keep_to_open_sockets();
+
   int first_;
   std::array<Descriptor, kMost - 1> others_;
   size_t count_;
