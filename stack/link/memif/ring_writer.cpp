@@ -9,7 +9,8 @@
 namespace softrnic::link::memif {
 
 RingWriter::RingWriter(const std::shared_ptr<const Connection>& connection)
-    : RingEnd(connection, connection->is_client ? connection->to_server : connection->to_client) {}
+    : RingEnd(connection, connection->is_client ? connection->to_server : connection->to_client),
+      rooms_(slots_.size()) {}
 
 MutableBytes RingWriter::reserve(size_t size) {
   if (position_ + kSlotsAhead / 2 < claimed_) [[likely]] {
@@ -70,11 +71,12 @@ void RingWriter::commit(Counters& counters, size_t count) {
 void RingWriter::claim_lines_before(size_t position) {
   if (end_ < position) look_for_slots();
   const size_t last = std::min(position, end_);
-  for (size_t next = std::max(claimed_, position_); next < last; ++next) {
-    const MutableBytes room = room_in(slot(next));
-    rooms_[next % rooms_.size()] = room;
-    claim_front(room.data());
-  }
+  // softrnic gives each slot its buffer once and for all.
+  const size_t last_unknown = peer_is_softrnic_ ? std::min(last, slots_.size()) : last;
+  for (size_t next = claimed_; next < last_unknown; ++next)
+    rooms_[next & (slots_.size() - 1)] = room_in(slot(next));
+  for (size_t next = std::max(claimed_, position_); next < last; ++next)
+    claim_front(claimed_room(next).data());
   claimed_ = std::max(claimed_, last);
 }
 

@@ -1,8 +1,7 @@
 // Has frames built in the buffers of a memif ring.
 #pragma once
 
-#include <array>
-#include <bit>
+#include <vector>
 
 #include "stack/base/counters.hpp"
 #include "stack/base/prefetch.hpp"
@@ -51,7 +50,9 @@ class RingWriter : public RingEnd {
     end_ = std::max(end_, position_ + slots_until_theirs(is_client_ ? slots_.size() : 0));
   }
   void claim_lines_before(size_t position);
-  MutableBytes claimed_room(size_t position) const { return rooms_[position % rooms_.size()]; }
+  MutableBytes claimed_room(size_t position) const {
+    return rooms_[position & (slots_.size() - 1)];
+  }
   void fill_slots(size_t count, size_t length, uint16_t flags);
   MutableBytes reserve_after_a_look(size_t size);
   void spread(Counters& counters);
@@ -61,7 +62,7 @@ class RingWriter : public RingEnd {
   size_t end_ = 0;
   /// The front lines of the buffers up to here have been asked for, and `rooms_` has them.
   size_t claimed_ = 0;
-  std::array<MutableBytes, std::bit_ceil(kBurst + kSlotsAhead)> rooms_;
+  std::vector<MutableBytes> rooms_;
   size_t unpublished_bytes_ = 0;
   /// This is the size of the frame that is reserved in a slot, or 0 if that is in `apart_`.
   size_t reserved_ = 0;
