@@ -163,16 +163,17 @@ void IcrcPrefix::seal(MutableBytes packet, uint16_t ip_id) const {
                                                           size_t size) const {
   const uint64_t flips = uint64_t{0xff} << 8 * kCongestionOffset | register_for(size, 0);
   const CrcMethod method = method_;
-  for (; rooms.size() >= 2; rooms = rooms.subspan(2)) {
-    const MutableBytes first(rooms[0].payload, size);
-    const MutableBytes second(rooms[1].payload, size);
-    const auto icrcs = crc32_flipped_pair(
-        {first.data(), second.data()}, size - kIcrcSize,
-        {flips ^ id_term(rooms[0].ip_id), flips ^ id_term(rooms[1].ip_id)}, method);
-    store_icrc(first, icrcs[0]);
-    store_icrc(second, icrcs[1]);
+  for (; rooms.size() >= 4; rooms = rooms.subspan(4)) {
+    const Four<uint8_t*> fronts{rooms[0].payload, rooms[1].payload, rooms[2].payload,
+                                rooms[3].payload};
+    const auto flips_of = [&](size_t index) { return flips ^ id_term(rooms[index].ip_id); };
+    const auto icrcs =
+        crc32_flipped_four({fronts[0], fronts[1], fronts[2], fronts[3]}, size - kIcrcSize,
+                           {flips_of(0), flips_of(1), flips_of(2), flips_of(3)}, method);
+#pragma GCC unroll 4
+    for (size_t index = 0; index < 4; ++index) store_icrc({fronts[index], size}, icrcs[index]);
   }
-  if (!rooms.empty()) seal({rooms[0].payload, size}, rooms[0].ip_id);
+  for (const net::Room& room : rooms) seal({room.payload, size}, room.ip_id);
 }
 
 RunningCrc IcrcPrefix::begin(Bytes packet, uint16_t ip_id) const {

@@ -1,6 +1,7 @@
 #include "stack/base/crc.hpp"
 
 #include <array>
+#include <bit>
 
 #include "stack/base/copy.hpp"
 
@@ -109,6 +110,11 @@ uint32_t advance(uint32_t state, Bytes bytes, CrcMethod method) {
   if (method >= CrcMethod::kFold128 && bytes.size() >= kLeastToFold) {
     return Folding::run(Folding::carry_of(state), bytes, method);
   }
+  // Between long packets, the tables do not stay in the cache.
+  if (!kHasInstructions && method >= CrcMethod::kFold128 && !bytes.empty() &&
+      bytes.size() % sizeof state == 0) {
+    return Folding::run_words(state, bytes);
+  }
   return kHasInstructions && method >= CrcMethod::kInstructions
              ? castagnoli_by_instructions(state, bytes)
              : by_arithmetic<Field>(state, bytes);
@@ -170,8 +176,8 @@ uint32_t advance_on_copy(uint32_t state, uint8_t* to, Bytes from, CrcMethod meth
       (c & bit_VPCLMULQDQ) == 0) {
     return CrcMethod::kFold128;
   }
-  const bool wide =
-      (b & bit_AVX512F) != 0 && (b & bit_AVX512VL) != 0 && kernel_saves(kAvx512States);
+  constexpr unsigned kAvx512 = bit_AVX512F | bit_AVX512VL | bit_AVX512BW;
+  const bool wide = (b & kAvx512) == kAvx512 && kernel_saves(kAvx512States);
   return wide ? CrcMethod::kFold512 : CrcMethod::kFold256;
 #elif defined(__aarch64__)
   return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0 ? CrcMethod::kInstructions : CrcMethod::kTables;
@@ -212,21 +218,36 @@ uint32_t crc32_flipped(Bytes bytes, uint64_t flips, CrcMethod method) {
   return crc32_without_folding({{}, flips}, bytes, method);
 }
 
-std::array<uint32_t, 2> crc32_flipped_pair(const std::array<const uint8_t*, 2>& fronts, size_t size,
-                                           const std::array<uint64_t, 2>& flips, CrcMethod method) {
+Four<uint32_t> crc32_flipped_four(const Four<const uint8_t*>& fronts, size_t size,
+                                  const Four<uint64_t>& flips, CrcMethod method) {
 #if defined(__x86_64__)
   using Folding = CrcFolding<Crc32Field>;
   if (method >= CrcMethod::kFold256 && size >= Folding::kBlock && size < Folding::kRound) {
-    const uint64_t both = ~Folding::run_pair(fronts[0], fronts[1], size, flips[0], flips[1]);
-    return {uint32_t(both), uint32_t(both >> 32)};
+    if (method == CrcMethod::kFold512)
+      return std::bit_cast<Four<uint32_t>>(~Folding::run_four(fronts, size, flips));
+    return std::bit_cast<Four<uint32_t>>(
+        std::array{~Folding::run_pair(fronts[0], fronts[1], size, flips[0], flips[1]),
+                   ~Folding::run_pair(fronts[2], fronts[3], size, flips[2], flips[3])});
   }
 #endif
-  return {crc32_flipped({fronts[0], size}, flips[0], method),
-          crc32_flipped({fronts[1], size}, flips[1], method)};
+  Four<uint32_t> crcs;
+  for (size_t index = 0; index < crcs.size(); ++index)
+    crcs[index] = crc32_flipped({fronts[index], size}, flips[index], method);
+  return crcs;
 }
 
 uint32_t crc32c(Bytes bytes, uint32_t crc, CrcMethod method) {
   return ~advance<Crc32cField>(~crc, bytes, method);
+}
+
+uint32_t crc32c_with_sum(Bytes bytes, FrontSum& front, CrcMethod method) {
+#if defined(__x86_64__)
+  using Folding = CrcFolding<Crc32cField>;
+  if (method >= CrcMethod::kFold256 && bytes.size() >= Folding::kWideRound)
+    return ~Folding::run_with_sum(Folding::carry_of(~0U), bytes, front, method);
+#endif
+  front = {};
+  return crc32c(bytes, 0, method);
 }
 
 [[gnu::noinline]] uint32_t crc32_of_copy(uint8_t* to, Bytes from, uint32_t crc, CrcMethod method) {

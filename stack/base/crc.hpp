@@ -40,12 +40,23 @@ struct CrcHead {
 uint32_t crc32(const CrcHead& head, Bytes bytes, CrcMethod method = fastest_crc_method());
 /// The same behind a head of zeros. So the low half of `flips` can hold the register of any prefix.
 uint32_t crc32_flipped(Bytes bytes, uint64_t flips, CrcMethod method = fastest_crc_method());
-/// The same for two buffers of one size. If they are short, that takes no longer than for one.
-std::array<uint32_t, 2> crc32_flipped_pair(const std::array<const uint8_t*, 2>& fronts, size_t size,
-                                           const std::array<uint64_t, 2>& flips,
-                                           CrcMethod method = fastest_crc_method());
+template <typename T>
+using Four = std::array<T, 4>;
+/// The same for four buffers of one size. If they are short, that takes little longer than for one.
+Four<uint32_t> crc32_flipped_four(const Four<const uint8_t*>& fronts, size_t size,
+                                  const Four<uint64_t>& flips,
+                                  CrcMethod method = fastest_crc_method());
 /// Castagnoli's CRC-32C, as in RFC 3720.
 uint32_t crc32c(Bytes bytes, uint32_t crc = 0, CrcMethod method = fastest_crc_method());
+/// That of any bytes that end in their own CRC-32C, least significant byte first.
+inline constexpr uint32_t kCrc32cResidue = 0x4867'4bc7;
+/// The sum of the 32-bit words in the first `size` bytes of a buffer.
+struct FrontSum {
+  uint64_t sum = 0;
+  size_t size = 0;
+};
+/// Also adds up as many words as the method can while it waits for its multiplier, if any.
+uint32_t crc32c_with_sum(Bytes bytes, FrontSum& front, CrcMethod method = fastest_crc_method());
 /// Each copies the bytes, and returns the CRC of the copy, even if the original is changing.
 uint32_t crc32_of_copy(uint8_t* to, Bytes from, uint32_t crc,
                        CrcMethod method = fastest_crc_method());

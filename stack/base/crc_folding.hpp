@@ -10,10 +10,11 @@
 #include <cstring>
 
 #include "stack/base/crc.hpp"
+#include "stack/base/vector_sum.hpp"
 
 #define SOFTRNIC_FOLD_128 gnu::target("pclmul,sse4.2")
 #define SOFTRNIC_FOLD_256 gnu::target("pclmul,sse4.2,avx2,vpclmulqdq")
-#define SOFTRNIC_FOLD_512 gnu::target("pclmul,sse4.2,avx512f,avx512vl,vpclmulqdq")
+#define SOFTRNIC_FOLD_512 gnu::target("pclmul,sse4.2,avx512f,avx512vl,avx512bw,vpclmulqdq")
 
 namespace softrnic {
 
@@ -44,10 +45,24 @@ class CrcFolding {
     return method == CrcMethod::kFold512 && bytes.size() >= kWideRound ? by_512(carry, next, end)
                                                                        : by_256(carry, next, end);
   }
+  /// Takes one to three 32-bit words, such as a header that has just been stored as those.
+  [[SOFTRNIC_FOLD_128]] static uint32_t run_words(uint32_t state, Bytes bytes) {
+    __m128i block{};
+    for (size_t at = 0; at != bytes.size(); at += sizeof state, state = 0) {
+      const uint32_t word = boost::endian::load_little_u32(&bytes[at]) ^ state;
+      block = _mm_alignr_epi8(carry_of(word), block, sizeof word);
+    }
+    return finish(block, nullptr, nullptr);
+  }
   /// Needs `kWideRound` bytes. The multiplier works while the copy waits for its cache lines.
   static uint32_t run_on_copy(__m128i carry, uint8_t* to, Bytes from, CrcMethod method) {
     return method == CrcMethod::kFold512 ? copy_by_512(carry, to, from)
                                          : copy_by_256(carry, to, from);
+  }
+  /// Needs `kWideRound` bytes too, and sums those of the whole rounds.
+  static uint32_t run_with_sum(__m128i carry, Bytes bytes, FrontSum& front, CrcMethod method) {
+    return method == CrcMethod::kFold512 ? sum_by_512(carry, bytes, front)
+                                         : sum_by_256(carry, bytes, front);
   }
   /// Takes the steps of `finish` for two messages at once, each in one half of the registers. The
   /// first one's result is the lower half of the word.
@@ -78,6 +93,33 @@ class CrcFolding {
     return uint32_t(_mm256_extract_epi32(sum, 1)) | uint64_t{uint32_t(_mm256_extract_epi32(sum, 5))}
                                                         << 32;
   }
+  /// The same for four messages.
+  [[SOFTRNIC_FOLD_512, gnu::flatten]] static __m128i run_four(const Four<const uint8_t*>& fronts,
+                                                              size_t size,
+                                                              const Four<uint64_t>& carries) {
+    __m512i sum =
+        load_each(fronts, 0) ^ _mm512_set_epi64(0, int64_t(carries[3]), 0, int64_t(carries[2]), 0,
+                                                int64_t(carries[1]), 0, int64_t(carries[0]));
+    size_t at = kBlock;
+    for (; size - at >= kBlock; at += kBlock) sum = fold_into<kBlock>(sum, load_each(fronts, at));
+    if (const size_t odd = size - at; odd != 0) {
+      const __m512i down = four_times(load(&kShifts[kBlock + odd]));
+      sum = fold_into<kBlock>(
+          _mm512_shuffle_epi8(sum, four_times(load(&kShifts[odd]))),
+          _mm512_mask_blend_epi8(_mm512_movepi8_mask(down), _mm512_shuffle_epi8(sum, down),
+                                 load_each(fronts, size - kBlock)));
+    }
+    const __m512i factors = four_times(_mm_set_epi64x(kFactor<64>, kFactor<96>));
+    sum = _mm512_clmulepi64_epi128(sum, factors, 0x00) ^
+          _mm512_bslli_epi128(_mm512_bsrli_epi128(sum, 8), 4);
+    sum ^= _mm512_clmulepi64_epi128(sum, factors, 0x10);
+    const __m512i barrett = four_times(_mm_set_epi64x(kWholeGenerator, kReciprocal));
+    const __m512i quotient =
+        _mm512_clmulepi64_epi128(sum, barrett, 0x01) & four_times(_mm_cvtsi32_si128(-1));
+    sum = _mm512_clmulepi64_epi128(quotient, barrett, 0x10) ^ _mm512_bsrli_epi128(sum, 8);
+    constexpr __mmask16 kSecondWords = 0x2222;
+    return block<0>(_mm512_maskz_compress_epi32(kSecondWords, sum));
+  }
 
  private:
   /// Only CRC-32C has an instruction of its own, which takes the front half of a wider stripe.
@@ -90,23 +132,55 @@ class CrcFolding {
   };
   struct Copy {
     /// What is behind the whole rounds is copied at once.
-    Copy(uint8_t* target, Bytes source, size_t round) : to(target), from(source.data()) {
+    Copy(uint8_t* target, Bytes source, size_t round)
+        : distance(reinterpret_cast<uintptr_t>(source.data()) -
+                   reinterpret_cast<uintptr_t>(target)) {
       if (const size_t rest = source.size() % round; rest != 0)
-        std::memmove(to + source.size() - rest, source.last(rest).data(), rest);
+        std::memmove(target + source.size() - rest, source.last(rest).data(), rest);
+      // Knowing the two terms, GCC would subtract and add them again for each vector.
+      asm("" : "+r"(distance));
     }
     template <typename Vector, size_t kStripe>
     [[gnu::always_inline]] void make(const uint8_t* stripe) const {
-      for (size_t at = size_t(stripe - to), left = kStripe; left != 0;
-           at += sizeof(Vector), left -= sizeof(Vector)) {
+      const auto* const from =
+          reinterpret_cast<const uint8_t*>(reinterpret_cast<uintptr_t>(stripe) + distance);
+      for (size_t at = 0; at < kStripe; at += sizeof(Vector)) {
         Vector part;
         std::memcpy(&part, from + at, sizeof part);
-        std::memcpy(to + at, &part, sizeof part);
+        std::memcpy(const_cast<uint8_t*>(stripe) + at, &part, sizeof part);
       }
     }
 
-    uint8_t* to;
-    const uint8_t* from;
+    /// The source lies this far behind the target.
+    uintptr_t distance;
   };
+  /// Leaves the stripes in place, and adds up their 32-bit words.
+  template <typename Words>
+  struct Summing {
+    template <typename Vector, size_t kStripe>
+    [[gnu::always_inline]] void make(const uint8_t* stripe) const {
+      for (size_t at = 0; at < kStripe; at += sizeof(Words)) sum->add(stripe + at);
+    }
+
+    VectorSum<Words>* sum;
+  };
+
+  [[SOFTRNIC_FOLD_256, gnu::flatten]] static uint32_t sum_by_256(__m128i carry, Bytes bytes,
+                                                                 FrontSum& front) {
+    VectorSum<Words256> sum;
+    const uint32_t state = by_stripes<kWidestStripe>(
+        carry, bytes.data(), bytes.data() + bytes.size(), Summing<Words256>{&sum});
+    front = {sum.total(), bytes.size() - bytes.size() % (4 * kWidestStripe)};
+    return state;
+  }
+  [[SOFTRNIC_FOLD_512, gnu::flatten]] static uint32_t sum_by_512(__m128i carry, Bytes bytes,
+                                                                 FrontSum& front) {
+    VectorSum<Words512> sum;
+    const uint32_t state =
+        by_512(carry, bytes.data(), bytes.data() + bytes.size(), Summing<Words512>{&sum});
+    front = {sum.total(), bytes.size() - bytes.size() % kWideRound};
+    return state;
+  }
 
   [[SOFTRNIC_FOLD_256, gnu::flatten]] static uint32_t copy_by_256(__m128i carry, uint8_t* to,
                                                                   Bytes from) {
@@ -240,6 +314,17 @@ class CrcFolding {
 
   [[SOFTRNIC_FOLD_256]] static __m256i twice(__m128i block) {
     return _mm256_broadcastsi128_si256(block);
+  }
+
+  [[SOFTRNIC_FOLD_512]] static __m512i load_each(const Four<const uint8_t*>& fronts, size_t at) {
+    __m512i blocks = _mm512_zextsi128_si512(load(fronts[0] + at));
+    blocks = _mm512_mask_broadcast_i32x4(blocks, 0x00f0, load(fronts[1] + at));
+    blocks = _mm512_mask_broadcast_i32x4(blocks, 0x0f00, load(fronts[2] + at));
+    return _mm512_mask_broadcast_i32x4(blocks, 0xf000, load(fronts[3] + at));
+  }
+
+  [[SOFTRNIC_FOLD_512]] static __m512i four_times(__m128i block) {
+    return _mm512_maskz_broadcast_i32x4(0xffff, block);
   }
 
   [[SOFTRNIC_FOLD_512]] static __m512i load_four(auto maker, const uint8_t* from) {

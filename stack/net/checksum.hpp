@@ -11,6 +11,14 @@ namespace softrnic::net {
 uint16_t transport_checksum(const Flow& flow, Protocol protocol, Bytes head, Bytes rest = {},
                             uint8_t* copy_of_rest = nullptr);
 
+struct ChecksumAndCrc {
+  uint16_t checksum;
+  uint32_t crc;
+};
+/// The same, with the CRC-32C of the second part, which is read only once for both.
+ChecksumAndCrc transport_checksum_and_crc32c(const Flow& flow, Protocol protocol, Bytes head,
+                                             Bytes rest);
+
 /// Whether the IP payload has a UDP header, with a right checksum or none.
 inline bool is_valid_udp(const Datagram& datagram) {
   constexpr size_t kChecksumOffset = 6;

@@ -7,6 +7,7 @@
 #include <boost/algorithm/hex.hpp>
 #include <random>
 
+#include "stack/base/crc.hpp"
 #include "stack/net/checksum.hpp"
 #include "tests/support/addresses.hpp"
 
@@ -123,6 +124,11 @@ TEST(Checksum, AgreesWithThePlainSumAtEveryLengthAndAlignment) {
     const uint16_t expected = internet_checksum(flow.source.on_wire(), flow.destination.on_wire(),
                                                 rest_of_pseudo_header, bytes);
     ASSERT_EQ(transport_checksum(flow, Protocol::kTcp, bytes), expected) << size;
+    const size_t head = std::min<size_t>(size / 2 * 2, 32);
+    const auto both =
+        transport_checksum_and_crc32c(flow, Protocol::kTcp, bytes.first(head), bytes.subspan(head));
+    ASSERT_EQ(both.checksum, expected) << size;
+    ASSERT_EQ(both.crc, crc32c(bytes.subspan(head))) << size;
 
     const size_t place = random() % 64;
     Buffer copy(place + size + 64);

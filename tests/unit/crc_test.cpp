@@ -21,6 +21,8 @@ TEST_P(Crc, GivesTheCheckValuesOfTheStandards) {
   const std::array<uint8_t, 9> digits{'1', '2', '3', '4', '5', '6', '7', '8', '9'};
   EXPECT_EQ(crc32(digits, 0, GetParam()), 0xcbf4'3926);
   EXPECT_EQ(crc32c(digits, 0, GetParam()), 0xe306'9283);
+  const std::array<uint8_t, 4> field{0x83, 0x92, 0x06, 0xe3};
+  EXPECT_EQ(crc32c(field, 0xe306'9283, GetParam()), kCrc32cResidue);
 }
 
 TEST_P(Crc, AgreesWithIsalAtEveryLengthAndAlignment) {
@@ -60,14 +62,32 @@ TEST_P(Crc, RunsThroughACopyOfEveryLengthAndAlignment) {
   }
 }
 
-TEST_P(Crc, OfAPairIsThatOfEach) {
+TEST_P(Crc, AddsUpTheWordsThatItNames) {
+  std::mt19937 random(1);
+  for (size_t size = 0; size < 70'000; size += size < 1100 ? 1 : 997) {
+    std::vector<uint8_t> bytes(size, 0xff);  // Ones give the most carries.
+    if (size % 3 != 0) std::ranges::generate(bytes, [&] { return uint8_t(random()); });
+    FrontSum front{1, 1};
+    ASSERT_EQ(crc32c_with_sum(bytes, front, GetParam()), ~crc32_iscsi(bytes.data(), int(size), ~0U))
+        << size;
+    ASSERT_LE(front.size, size);
+    uint64_t sum = 0;
+    for (size_t at = 0; at != front.size; at += 4)
+      sum += boost::endian::load_little_u32(&bytes[at]);
+    ASSERT_EQ(front.sum, sum) << size;
+  }
+}
+
+TEST_P(Crc, OfFourIsThatOfEach) {
   std::mt19937_64 random(1);
   for (size_t size = 8; size < 300; ++size) {
-    std::array buffers{std::vector<uint8_t>(size), std::vector<uint8_t>(size)};
+    Four<std::vector<uint8_t>> buffers;
+    buffers.fill(std::vector<uint8_t>(size));
     for (auto& bytes : buffers) std::ranges::generate(bytes, [&] { return uint8_t(random()); });
-    const std::array<uint64_t, 2> flips{random(), random()};
-    const auto crcs =
-        crc32_flipped_pair({buffers[0].data(), buffers[1].data()}, size, flips, GetParam());
+    const Four<uint64_t> flips{random(), random(), random(), random()};
+    const auto crcs = crc32_flipped_four(
+        {buffers[0].data(), buffers[1].data(), buffers[2].data(), buffers[3].data()}, size, flips,
+        GetParam());
     for (size_t index = 0; index < buffers.size(); ++index) {
       std::vector<uint8_t>& bytes = buffers[index];
       Writer(bytes).bytes(bytes_of(object_from<uint64_t>(bytes) ^ flips[index]));
