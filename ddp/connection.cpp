@@ -226,9 +226,28 @@ void Connection::on_data(Bytes bytes, Time now) try {
   on_out_of_memory();
 }
 
+bool Connection::is_record_with_crc(Bytes bytes) const {
+  return unread_.empty() && endpoint_ != nullptr && rdmap_ && rdmap_->expects(bytes);
+}
+
+// A completion that came of the segment's ACK may have failed the QP meanwhile.
+void Connection::on_checked_record(Bytes record, Time now) try {
+  if (!is_record_with_crc(record)) return on_data(record, now);
+  shutdown_.on_data(now);
+  rdmap_->receive_checked(record, now);
+  on_rdmap_fed(false);
+  wake_unless_at_rest();
+} catch (const std::bad_alloc&) {
+  on_out_of_memory();
+}
+
 void Connection::feed_rdmap(Reader& in, Time now) {
   const bool was_waiting = rdmap_->is_waiting();
   rdmap_->receive(in, now);
+  on_rdmap_fed(was_waiting);
+}
+
+void Connection::on_rdmap_fed(bool was_waiting) {
   if (rdmap_->is_waiting() != was_waiting) stream_->pause(!was_waiting);
   if (endpoint_->qp().state() != IBV_QPS_RTS) {
     if (state_ == State::kAwaitingRtr) report(kConnectError, -EPROTO);

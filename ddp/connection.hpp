@@ -59,6 +59,8 @@ class Connection final : public net::StreamUser,
 
   void on_connected(Time now) override;
   void on_data(Bytes bytes, Time now) override;
+  bool is_record_with_crc(Bytes bytes) const override;
+  void on_checked_record(Bytes record, Time now) override;
   void on_writable() override;
   void on_end(int error, Time now) override;
 
@@ -92,6 +94,7 @@ class Connection final : public net::StreamUser,
 
   void wake_unless_at_rest();
   void feed_rdmap(Reader& in, Time now);
+  void on_rdmap_fed(bool was_waiting);
   void feed_unread(Time now);
   void run_timer(Time now);
   bool send_startup_frame(Time now);

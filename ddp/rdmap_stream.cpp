@@ -66,10 +66,24 @@ Time RdmapStream::next_deadline() const {
         allowance::note(allowance::Use::kMessageWaited, qp_->number());
     });
   }
+  take_fpdus([&] { return deframer_.next(in); }, now);
+}
+
+[[gnu::flatten, gnu::noinline]] void RdmapStream::receive_checked(Bytes wire, Time now) {
+  bool is_taken = false;
+  const auto only = [&] {
+    return std::exchange(is_taken, true) ? std::nullopt
+                                         : std::optional(deframer_.take_checked(wire));
+  };
+  take_fpdus(only, now);
+}
+
+template <typename Next>
+void RdmapStream::take_fpdus(Next next, Time now) {
   const uint64_t position = deframer_.position();
   const uint64_t packets = counters_[Counter::kPacketsReceived];
   while (is_running() && !is_waiting()) {
-    const auto fpdu = deframer_.next(in);
+    const auto fpdu = next();
     if (!fpdu) break;
     counters_.add(Counter::kPacketsReceived);
     counters_.add(Counter::kBytesReceived, fpdu->wire_size);
@@ -193,9 +207,8 @@ bool RdmapStream::transmit(Time now) {
 [[gnu::flatten, gnu::noinline]] bool RdmapStream::send_burst(Time now) {
   const uint64_t position = out_.position();
   const uint64_t packets = counters_[Counter::kPacketsSent];
-  const uint64_t end = position + out_.turn_size();
-  while (is_running() && out_.position() < end && send_next()) {
-    if (in_mid_message()) out_.send_ahead(now);
+  out_.begin_turn(now);
+  while (is_running() && !out_.has_had_turn() && send_next()) {
   }
   if (has_fault()) send_terminate();
   out_.flush(now);
@@ -206,7 +219,7 @@ bool RdmapStream::transmit(Time now) {
   // A completion can be what a faulty WQE behind it has been waiting for.
   const uint64_t oldest = qp_->sends().head();
   requester_.complete_sent();
-  return out_.position() >= end || (qp_->sends().head() != oldest && !qp_->sends().empty());
+  return out_.has_had_turn() || (qp_->sends().head() != oldest && !qp_->sends().empty());
 }
 
 [[gnu::cold, gnu::noinline]] void RdmapStream::send_terminate() {

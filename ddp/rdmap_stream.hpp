@@ -31,6 +31,11 @@ class RdmapStream {
 
   /// Takes FPDUs from `in` until it is empty, the stream has ended, or a Send has to wait.
   void receive(Reader& in, Time now);
+  /// Whether these bytes are one FPDU, which `receive_checked` can take once its CRC is checked.
+  bool expects(Bytes bytes) const {
+    return is_running() && !is_waiting() && deframer_.is_plain_fpdu(bytes);
+  }
+  void receive_checked(Bytes wire, Time now);
   /// While a Send waits for a receive, `receive` must be called again soon.
   bool is_waiting() const { return !waiting_.empty(); }
   bool has_received() const { return has_received_; }
@@ -57,6 +62,9 @@ class RdmapStream {
   void detach() { qp_ = nullptr; }
 
  private:
+  /// Takes FPDUs from `next` for as long as that has any, and the stream can.
+  template <typename Next>
+  void take_fpdus(Next next, Time now);
   void on_ulpdu(Bytes ulpdu, Time now);
   void on_segment(const Segment& segment, Bytes ulpdu, Time now);
   bool waits_for_receive(Bytes ulpdu, Time now);

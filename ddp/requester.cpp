@@ -74,10 +74,11 @@ bool Requester::may_start(const rdma::SendWqe& wqe) {
 
 bool Requester::send_data(const rdma::SendWqe& wqe) {
   const bool invalidates = wqe.opcode == IBV_WR_SEND_WITH_INV;
+  const auto gather = [this, &wqe](uint32_t offset, MutableBytes payload, RunningCrc* crc) {
+    return check_local_access(qp_.gather(wqe, sent_ + offset, payload, crc));
+  };
   const auto send = [&](const Header& header) {
-    return out_.send(header, wqe.length - sent_, [&](MutableBytes payload, RunningCrc* crc) {
-      return check_local_access(qp_.gather(wqe, sent_, payload, crc));
-    });
+    return out_.send(header, wqe.length - sent_, gather);
   };
   const auto piece = wqe.is_write() ? send({.opcode = Opcode::kWrite,
                                             .stag = usable_stag(wqe.remote.rkey, wqe.length),
@@ -89,7 +90,7 @@ bool Requester::send_data(const rdma::SendWqe& wqe) {
                                  .offset = sent_});
   if (!piece) return false;
   sent_ += *piece;
-  if (sent_ != wqe.length) return true;
+  if (sent_ != wqe.length) return !fault_;
   owes_immediate_ = wqe.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
   if (!owes_immediate_) finish_wqe();
   return true;

@@ -16,7 +16,7 @@ class Requester {
   Requester(rdma::QueuePair& qp, Outbox& out, mpa::Rtr rtr)
       : qp_(qp), sends_(qp.sends()), out_(out), rtr_(rtr), cursor_(sends_.head()) {}
 
-  /// Sends one segment. Returns false if there is none that may leave now.
+  /// Sends one segment, or a run of full ones. Returns false if there is none that may leave now.
   bool send_next();
   bool in_mid_message() const { return sent_ != 0 || owes_immediate_; }
   /// The fault is set when the oldest WQE's memory cannot be accessed.

@@ -188,23 +188,25 @@ Check Responder::on_send(const Segment& segment) {
 bool Responder::send_read_response(Read& read) {
   const Header header{
       .opcode = Opcode::kReadResponse, .stag = read.sink_stag, .offset = read.sink_offset};
-  const auto piece = out_.send(header, read.length, [&](MutableBytes payload, RunningCrc* crc) {
-    const rdma::Access source =
-        access(read.source_stag, read.source_offset, payload.size(), IBV_ACCESS_REMOTE_READ);
-    const AccessFault fault = source.read(0, payload, crc);
+  const auto copy = [this, &read](uint32_t offset, MutableBytes payload, RunningCrc* crc) {
+    const uint64_t start = read.source_offset + offset;
+    const AccessFault fault =
+        access(read.source_stag, start, payload.size(), IBV_ACCESS_REMOTE_READ)
+            .read(0, payload, crc);
     if (fault != AccessFault::kNone) {
-      fault_ = denial(
-          qp_, {read.source_stag, read.source_offset, read.length, IBV_ACCESS_REMOTE_READ}, fault);
+      fault_ = denial(qp_, {read.source_stag, start, read.length - offset, IBV_ACCESS_REMOTE_READ},
+                      fault);
     }
     return fault == AccessFault::kNone;
-  });
+  };
+  const auto piece = out_.send(header, read.length, copy);
   if (!piece) return false;
   read.sink_offset += *piece;
   read.source_offset += *piece;
   read.length -= *piece;
   begun_ = read.length != 0;
   if (!begun_) replies_.pop();
-  return true;
+  return !fault_;
 }
 
 std::vector<uint8_t> Responder::denied_request() const {

@@ -25,7 +25,7 @@ class Responder {
   }
   Check on_request(const Segment& segment);
 
-  /// Sends one segment. Returns false if there is none that may leave now.
+  /// Sends one segment, or a run of full ones. Returns false if there is none that may leave now.
   bool send_next();
   bool has_replies() const { return !replies_.empty(); }
   bool in_mid_message() const { return begun_; }

@@ -10,6 +10,19 @@ constexpr unsigned kRdmapVersionShift = 6;
 constexpr uint8_t kOpcodeBits = 0x0f;
 constexpr uint8_t kVersion = 1;
 
+/// Returns DDP's control byte and RDMAP's.
+uint16_t control_of(const Header& header) {
+  const unsigned ddp = (header.tagged() ? kTaggedBit : 0) | (header.last ? kLastBit : 0) | kVersion;
+  return uint16_t(ddp << 8 | kVersion << kRdmapVersionShift | uint8_t(header.opcode));
+}
+
+void write_position(Writer& out, const Header& header) {
+  const std::optional<Queue> queue = header.info().queue;
+  if (!queue) return out.u64(header.offset);
+  out.u64(uint64_t{*queue} << 32 | header.msn);
+  out.u32(uint32_t(header.offset));
+}
+
 }  // namespace
 
 Bytes raw_header(Bytes ulpdu) {
@@ -45,14 +58,15 @@ std::optional<Cause> parse_segment(Bytes ulpdu, Segment& segment) {
 }
 
 void write_header(Writer& out, const Header& header) {
-  out.u8(uint8_t((header.tagged() ? kTaggedBit : 0) | (header.last ? kLastBit : 0) | kVersion));
-  out.u8(uint8_t(kVersion << kRdmapVersionShift | uint8_t(header.opcode)));
+  out.u16(control_of(header));
   out.u32(header.stag);
-  const std::optional<Queue> queue = header.info().queue;
-  if (!queue) return out.u64(header.offset);
-  out.u32(*queue);
-  out.u32(header.msn);
-  out.u32(uint32_t(header.offset));
+  write_position(out, header);
+}
+
+// The CRC loads whole words, and would wait for one that was stored in parts.
+void write_length_and_header(Writer& out, size_t ulpdu_size, const Header& header) {
+  out.u64(uint64_t{ulpdu_size} << 48 | uint64_t{control_of(header)} << 32 | header.stag);
+  write_position(out, header);
 }
 
 std::optional<size_t> fixed_size(Opcode opcode) {

@@ -82,6 +82,8 @@ struct Segment : Header {
 /// suits the buffer model and the queue.
 std::optional<Cause> parse_segment(Bytes ulpdu, Segment& segment);
 void write_header(Writer& out, const Header& header);
+/// The same at the front of an FPDU, behind MPA's length field.
+void write_length_and_header(Writer& out, size_t ulpdu_size, const Header& header);
 
 /// Returns the DDP header at the front of a ULPDU, valid or not, or no bytes if it is cut short.
 Bytes raw_header(Bytes ulpdu);

@@ -113,21 +113,29 @@ size_t Deframer::bytes_needed(Bytes front) const {
   return Layout(framing_, position_, Reader(front.subspan(offset)).u16()).wire_size();
 }
 
+bool Deframer::is_plain_fpdu(Bytes bytes) const {
+  return framing_.crc && !framing_.markers && partial_.empty() &&
+         bytes_needed(bytes) == bytes.size();
+}
+
 Fpdu Deframer::open(Bytes wire) {
-  Fpdu fpdu{.wire_size = wire.size()};
   const bool crc_is_right =
       !framing_.crc || boost::endian::load_little_u32(wire.last(kCrcSize).data()) == crc_of(wire);
-  Reader plain(wire);
+  Bytes plain = wire;
+  FpduFault fault = FpduFault::kNone;
   if (framing_.markers) {
-    if (!strip_markers(wire)) fpdu.fault = FpduFault::kBadMarker;
-    plain = Reader(whole_);
+    if (!strip_markers(wire)) fault = FpduFault::kBadMarker;
+    plain = whole_;
   }
-  if (!crc_is_right) fpdu.fault = FpduFault::kBadCrc;
-  // The bytes may lie in memory that the peer shares, so the length is not trusted twice.
-  const size_t size = plain.u16();
-  fpdu.ulpdu = plain.take(std::min(size, plain.remaining()));
-  position_ += fpdu.wire_size;
-  return fpdu;
+  return unwrap(plain, wire.size(), crc_is_right ? fault : FpduFault::kBadCrc);
+}
+
+// The bytes may lie in memory that the peer shares, so the length is not trusted twice.
+Fpdu Deframer::unwrap(Bytes plain, size_t wire_size, FpduFault fault) {
+  Reader in(plain);
+  const size_t size = in.u16();
+  position_ += wire_size;
+  return {in.take(std::min(size, in.remaining())), fault, wire_size};
 }
 
 // Leaves the plain FPDU in `whole_`, which `wire` may be. Returns whether the markers were right.

@@ -67,6 +67,10 @@ class Deframer {
   /// Takes bytes until an FPDU is whole, or else all of them. The ULPDU is lent until the next
   /// call, and points into `in`'s bytes unless it came in pieces or has markers.
   std::optional<Fpdu> next(Reader& in);
+  /// Whether these bytes, if they came next, would be one FPDU with a CRC and without markers.
+  bool is_plain_fpdu(Bytes bytes) const;
+  /// Takes such an FPDU, whose CRC is known to be right.
+  Fpdu take_checked(Bytes wire) { return unwrap(wire, wire.size(), FpduFault::kNone); }
 
   /// Returns how many bytes have come of an FPDU that is not whole yet.
   size_t pending() const { return partial_.size(); }
@@ -79,6 +83,7 @@ class Deframer {
   Bytes join_pieces(Reader& in);
   size_t bytes_needed(Bytes front) const;
   Fpdu open(Bytes wire);
+  Fpdu unwrap(Bytes plain, size_t wire_size, FpduFault fault);
   bool strip_markers(Bytes wire);
 
   Framing framing_;

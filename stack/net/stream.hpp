@@ -18,11 +18,26 @@ class StreamUser {
   virtual void on_connected(Time now) = 0;
   /// The bytes are lent for the length of the call.
   virtual void on_data(Bytes bytes, Time now) = 0;
+  /// Whether these bytes, if they came next, would be one record that ends in its CRC-32C. A link
+  /// that reads them for a checksum of its own can check that CRC in the same pass.
+  virtual bool is_record_with_crc(Bytes /*bytes*/) const { return false; }
+  /// Takes the place of `on_data` for such a record, if its CRC is right.
+  virtual void on_checked_record(Bytes record, Time now) { on_data(record, now); }
   /// A stream that pushed back has room again, or its backlog has shrunk.
   virtual void on_writable() = 0;
   /// Nothing more will arrive. `error` is 0 for the peer's FIN, and an errno otherwise. An error
   /// may still follow a FIN.
   virtual void on_end(int error, Time now) = 0;
+};
+
+/// Writes the records of a run, one after the other.
+class RecordWriter {
+ public:
+  /// Returns false to abandon the record, which ends the run.
+  virtual bool write(MutableBytes record) = 0;
+
+ protected:
+  ~RecordWriter() = default;
 };
 
 class PortMapClient;
@@ -70,8 +85,16 @@ class Stream {
   virtual void commit() = 0;
   /// Sends what has been committed. This must come before any other stream's `reserve`.
   virtual void flush(Time now) = 0;
-  /// More is about to be committed. The link may send all but the latest segment meanwhile.
-  virtual void send_ahead(Time /*now*/) {}
+  /// Commits up to `most` records that each fill a segment, and returns their number. More is to
+  /// follow, so the link may send them at once.
+  virtual size_t commit_run(size_t size, size_t most, RecordWriter& writer, Time /*now*/) {
+    for (size_t count = 0; count < most; ++count) {
+      const MutableBytes record = reserve(size);
+      if (record.empty() || !writer.write(record)) return count;
+      commit();
+    }
+    return most;
+  }
   /// Counts the committed bytes that the link would lose if the process were to exit now.
   virtual size_t backlog() const = 0;
 

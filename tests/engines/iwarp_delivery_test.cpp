@@ -1,6 +1,7 @@
 // iWARP over our own TCP, which ends with its process: what has completed must have arrived.
 
 #include "stack/link/ethernet/ethernet_tcp_link.hpp"
+#include "stack/net/checksum.hpp"
 #include "tests/support/cable.hpp"
 #include "tests/support/iwarp.hpp"
 
@@ -57,6 +58,18 @@ class OwnTcp : public testing::Test {
     a.task.transmit(now);
   }
 
+  /// Flips a bit in the payload of the frame to `b`.
+  void damage_frame(size_t offset, bool mends_checksum) {
+    constexpr size_t kChecksumOffset = 16;
+    Frame& frame = to_b.at(0);
+    const auto tcp = MutableBytes(frame).subspan(net::kEthernetHeaderSize + net::kIpv4HeaderSize);
+    tcp[net::tcp::PlainHeader::size() + offset] ^= 1;
+    if (!mends_checksum) return;
+    Writer(tcp.subspan(kChecksumOffset)).u16(0);
+    Writer(tcp.subspan(kChecksumOffset))
+        .u16(net::transport_checksum({a.address, b.address}, net::Protocol::kTcp, tcp));
+  }
+
   std::vector<Frame> to_a;
   std::vector<Frame> to_b;
   Time now{1s};
@@ -77,6 +90,43 @@ TEST_F(OwnTcp, ASendThatIsLostCompletesOnlyAfterItsRetransmission) {
   settle();
   EXPECT_THAT(a.completions(), testing::ElementsAre(Succeeded()));
   EXPECT_THAT(b.completions(), testing::ElementsAre(Succeeded()));
+}
+
+TEST_F(OwnTcp, LongMessagesArriveWholeWhereverTheirRunsEnd) {
+  for (uint32_t length = 1000; length < 400'000; length += length / 2) {
+    b.post_receive({b.sge(0, length)});
+    a.post({.list = {a.sge(1, length)}});
+    a.post(a.work_on(b, IBV_WR_RDMA_WRITE, length, 2, 500'000));
+    a.post(a.work_on(b, IBV_WR_RDMA_READ, length, 500'000, 1'000'003));
+    for (int round = 0; round < 5; ++round) settle();
+    ASSERT_THAT(a.completions(), testing::ElementsAre(Succeeded(), Succeeded(), Succeeded()));
+    ASSERT_THAT(b.completions(), testing::ElementsAre(Succeeded()));
+    ASSERT_TRUE(std::ranges::equal(b.bytes(0, length), a.bytes(1, length))) << length;
+    ASSERT_TRUE(std::ranges::equal(b.bytes(500'000, length), a.bytes(2, length))) << length;
+    ASSERT_TRUE(std::ranges::equal(a.bytes(500'000, length), b.bytes(1'000'003, length))) << length;
+  }
+}
+
+TEST_F(OwnTcp, ALongFpduWithAWrongChecksumIsDroppedAndComesAgain) {
+  a.post(a.work_on(b, IBV_WR_RDMA_WRITE, 1200));
+  a.task.transmit(now);
+  damage_frame(600, false);
+  now += 1s;
+  settle();
+  EXPECT_EQ(b.counters[Drop::kBadChecksum], 1);
+  EXPECT_THAT(a.completions(), testing::ElementsAre(Succeeded()));
+  EXPECT_TRUE(std::ranges::equal(b.bytes(0, 1200), a.bytes(0, 1200)));
+}
+
+TEST_F(OwnTcp, ALongFpduWithARightChecksumAndAWrongCrcPlacesNothing) {
+  const std::vector<uint8_t> before = b.memory;
+  a.post(a.work_on(b, IBV_WR_RDMA_WRITE, 1200));
+  a.task.transmit(now);
+  damage_frame(600, true);
+  settle();
+  EXPECT_EQ(b.counters[Drop::kBadCrc], 1);
+  EXPECT_EQ(a.counters[Counter::kTerminatesReceived], 1);
+  EXPECT_TRUE(b.memory == before);
 }
 
 TEST_F(OwnTcp, AnAckThatDoesNotComeIsAskedForLongBeforeARetransmission) {

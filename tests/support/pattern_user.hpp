@@ -21,7 +21,7 @@ inline size_t count_wrong(Bytes bytes, size_t offset) {
   return wrong;
 }
 
-struct PatternUser final : net::StreamUser {
+struct PatternUser final : net::StreamUser, net::RecordWriter {
   void adopt(std::unique_ptr<net::Stream> adopted) {
     stream = std::move(adopted);
     stream->set_user(*this);
@@ -42,6 +42,17 @@ struct PatternUser final : net::StreamUser {
     fill(room, sent);
     stream->commit();
     sent += size;
+    return true;
+  }
+
+  /// Commits a run of records, and returns their number.
+  size_t write_run(size_t size, size_t most, Time now) {
+    return stream->commit_run(size, most, *this, now);
+  }
+  bool write(MutableBytes record) override {
+    if (sent >= abandons_at) return false;
+    fill(record, sent);
+    sent += record.size();
     return true;
   }
 
@@ -67,6 +78,8 @@ struct PatternUser final : net::StreamUser {
   bool connected = false;
   bool writable = true;
   size_t sent = 0;
+  /// A run ends at the record that would begin here.
+  size_t abandons_at = SIZE_MAX;
   size_t received = 0;
   size_t wrong = 0;
   Bytes lent;

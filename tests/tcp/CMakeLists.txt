@@ -6,4 +6,4 @@ add_executable(tcp_tests
   segment_test.cpp
   states_test.cpp
   transfer_test.cpp)
-target_link_libraries(tcp_tests PRIVATE stack_link GTest::gtest_main)
+target_link_libraries(tcp_tests PRIVATE stack_link GTest::gmock GTest::gtest_main)

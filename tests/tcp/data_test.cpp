@@ -1,5 +1,7 @@
 // Records, ACKs, windows and recovery from loss.
 
+#include <gmock/gmock.h>
+
 #include "tests/tcp/script.hpp"
 
 namespace softrnic::net::tcp {
@@ -32,17 +34,45 @@ TEST_F(Sending, StartsASegmentWithEachRecordAndPacksWholeOnes) {
   EXPECT_EQ(wait(), "200ms . 801:1201 ack 1") << "a retransmission keeps the alignment";
 }
 
-TEST_F(Sending, SendsAheadAllButTheLatestSegmentAndPushesOnlyThat) {
+TEST_F(Sending, SendsARunAtOnceAndPushesOnlyWhatFollowsIt) {
   establish();
-  for (int record = 0; record < 3; ++record) {
-    ASSERT_TRUE(user.write(1000));
-    user.stream->send_ahead(now);
-  }
-  EXPECT_EQ(last.sequence - origin, 1001);
+  ASSERT_TRUE(user.write(1000));
+  EXPECT_EQ(user.write_run(1000, 2, now), 2);
+  EXPECT_EQ(last.sequence - origin, 2001);
   EXPECT_FALSE(last.has(kPsh));
-  user.stream->flush(now);
-  EXPECT_EQ(sent(), full({0, 1, 2}));
+  write(1000);
+  EXPECT_EQ(sent(), full({0, 1, 2, 3}));
   EXPECT_TRUE(last.has(kPsh));
+  EXPECT_EQ(user.stream->backlog(), 4000);
+}
+
+TEST_F(Sending, QueuesWhatThePeersWindowDoesNotTakeOfARun) {
+  establish(2500);
+  EXPECT_EQ(user.write_run(1000, 20, now), 2);
+  EXPECT_EQ(user.write_run(1000, 20, now), 5);
+  EXPECT_EQ(user.write_run(1000, 20, now), 0);
+  user.stream->flush(now);
+  EXPECT_EQ(sent(), full({0, 1}));
+  feed({.ack = 2001, .window = 2500});
+  EXPECT_EQ(sent(), full({2, 3}));
+}
+
+TEST_F(Sending, KeepsTheRecordOfARunAtWhichTheLinkPushesBack) {
+  establish();
+  room = 1;
+  EXPECT_EQ(user.write_run(1000, 5, now), 2);
+  user.stream->flush(now);
+  room = SIZE_MAX;
+  EXPECT_EQ(sent(), full({0, 1}));
+}
+
+TEST_F(Sending, EndsARunAtAnAbandonedRecordAndStillRepairsALoss) {
+  establish();
+  user.abandons_at = 1000;
+  EXPECT_EQ(user.write_run(1000, 5, now), 1);
+  user.stream->flush(now);
+  EXPECT_EQ(sent(), full({0}));
+  EXPECT_THAT(wait(), testing::EndsWith(". 1:1001 ack 1"));
 }
 
 TEST_F(Sending, ForgetsAReservationThatIsNotCommitted) {

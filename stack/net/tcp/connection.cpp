@@ -73,13 +73,28 @@ void Connection::flush(Time now) {
   schedule();
 }
 
-// A segment that leaves at once is still in the cache, and the peer can begin on it. The last one
-// waits for `flush`, which gives it PSH.
-[[gnu::flatten]] void Connection::send_ahead(Time now) {
-  while (!context_->stalled && may_send_data()) {
-    Chunk* const chunk = sender_.next(now);
-    if (chunk == nullptr || sender_.queue().is_last(*chunk) || !send_chunk(*chunk, now)) return;
+// A segment that leaves at once is still in the cache, and the peer can begin on it. None has PSH,
+// which `flush` gives to the last of those that follow.
+[[gnu::flatten]] size_t Connection::send_run(size_t size, size_t most, RecordWriter& writer,
+                                             Time now) {
+  if (!may_send_data() || context_->stalled || !timestamps_) return 0;
+  while (Chunk* const chunk = sender_.next(now)) {
+    if (!send_chunk(*chunk, false, now)) return 0;
   }
+  const size_t limit = std::min(most, sender_.begin_run(size, now));
+  SendQueue& queue = sender_.queue();
+  PlainHeader header = make_plain_header({}, 0, now);
+  size_t count = 0;
+  while (count < limit && writer.write(queue.reserve_chunk(size))) {
+    Chunk& chunk = queue.commit_chunk(size);
+    backlog_ += size;
+    ++count;
+    header.sequence = chunk.begin;
+    if (!send(header, chunk.payload(), now)) break;
+    sender_.on_sent(chunk, now);
+    on_data_sent(kNever);
+  }
+  return count;
 }
 
 void Connection::pause(bool paused) {
@@ -235,7 +250,7 @@ void Connection::give_up() {
 
 bool Connection::send_all(Time now) {
   while (Chunk* const chunk = sender_.next(now)) {
-    if (!send_chunk(*chunk, now)) return false;
+    if (!send_chunk(*chunk, chunk->size > 0 && sender_.queue().is_last(*chunk), now)) return false;
   }
   // An old number draws an ACK, which shows the peer's window and that it is alive. Unlike a byte
   // of new data, it leaves the next record whole.
@@ -271,6 +286,16 @@ Header Connection::make_header(Sequence sequence, uint8_t flags, Time now) const
   return header;
 }
 
+PlainHeader Connection::make_plain_header(Sequence sequence, uint8_t flags, Time now) const {
+  return {flow_.source_port,
+          flow_.destination_port,
+          sequence,
+          expected(),
+          uint8_t(flags | kAck),
+          window_field(own_scale_),
+          {timestamp(now), recent_timestamp_}};
+}
+
 template <typename AnyHeader>
 bool Connection::send(const AnyHeader& header, Bytes payload, Time now) {
   if (!context_->output.send(flow_, header, payload, now)) {
@@ -283,14 +308,7 @@ bool Connection::send(const AnyHeader& header, Bytes payload, Time now) {
 
 bool Connection::send(Sequence sequence, uint8_t flags, Bytes payload, Time now) {
   if (!timestamps_ || (flags & ~kPsh) != 0) return send_unusual(sequence, flags, payload, now);
-  return send(PlainHeader{flow_.source_port,
-                          flow_.destination_port,
-                          sequence,
-                          expected(),
-                          uint8_t(flags | kAck),
-                          window_field(own_scale_),
-                          {timestamp(now), recent_timestamp_}},
-              payload, now);
+  return send(make_plain_header(sequence, flags, now), payload, now);
 }
 
 [[gnu::noinline]] bool Connection::send_unusual(Sequence sequence, uint8_t flags, Bytes payload,
@@ -298,16 +316,19 @@ bool Connection::send(Sequence sequence, uint8_t flags, Bytes payload, Time now)
   return send(make_header(sequence, flags, now), payload, now);
 }
 
-bool Connection::send_chunk(Chunk& chunk, Time now) {
-  const bool pushes = chunk.size > 0 && sender_.queue().is_last(chunk);
+bool Connection::send_chunk(Chunk& chunk, bool pushes, Time now) {
   if (!send(chunk.begin, pushes ? kPsh : chunk.control, chunk.payload(), now)) return false;
   if (chunk.status == Chunk::Status::kLost) context_->counters.add(Counter::kRetransmittedPackets);
   const auto& patience = context_->settings.ack_request;
   const bool is_new_tail = pushes && chunk.status == Chunk::Status::kUnsent;
-  ack_request_at_ = patience && is_new_tail && sack_ ? now + *patience : kNever;
+  on_data_sent(patience && is_new_tail && sack_ ? now + *patience : kNever);
   sender_.on_sent(chunk, now);
-  if (ack_ == Ack::kWithAnySegment) ack_ = Ack::kNone;
   return true;
+}
+
+void Connection::on_data_sent(Time ack_request_at) {
+  ack_request_at_ = ack_request_at;
+  if (ack_ == Ack::kWithAnySegment) ack_ = Ack::kNone;
 }
 
 // The user waits for an ACK that Linux may delay by 40 ms. A byte that comes twice is acknowledged

@@ -79,7 +79,8 @@ class Connection : public Timer, public SendHook, public NotifyHook, public Link
   void commit() { backlog_ += sender_.queue().commit(); }
   size_t backlog() const { return backlog_; }
   void flush(Time now);
-  void send_ahead(Time now);
+  /// Takes only as many of a run's records as may leave now.
+  size_t send_run(size_t size, size_t most, RecordWriter& writer, Time now);
   void pause(bool paused);
   void finish();
   void abort();
@@ -90,12 +91,15 @@ class Connection : public Timer, public SendHook, public NotifyHook, public Link
 
   /// Takes the next segment in order, as `receive` would, if the connection is in no special case.
   /// Otherwise it does nothing, and returns false.
-  bool receive_predicted(const PlainHeader& header, Bytes payload, Time now);
+  bool receive_predicted(const PlainHeader& header, Bytes payload, bool has_right_crc, Time now);
   std::optional<Drop> receive(const Segment& segment, Time now);
   void notify(Time now);
   std::optional<Drop> on_error(const DeliveryError& error);
   /// The connection has waited for the link, and may now queue a long record in any case.
   void end_link_wait();
+  bool is_record_with_crc(Bytes payload) const {
+    return user_ != nullptr && user_->is_record_with_crc(payload);
+  }
   /// Whether this SYN may start a new connection in the place of this one.
   bool yields_to(const Header& syn) const;
   /// Goes on under another endpoint. Nothing may be in the send queue.
@@ -152,12 +156,14 @@ class Connection : public Timer, public SendHook, public NotifyHook, public Link
   bool send_all(Time now);
   uint16_t window_field(uint8_t scale) const;
   Header make_header(Sequence sequence, uint8_t flags, Time now) const;
+  PlainHeader make_plain_header(Sequence sequence, uint8_t flags, Time now) const;
   template <typename AnyHeader>
   bool send(const AnyHeader& header, Bytes payload, Time now);
   /// A segment without SACK blocks has a plain header, if its flags and the peer allow that.
   bool send(Sequence sequence, uint8_t flags, Bytes payload, Time now);
   bool send_unusual(Sequence sequence, uint8_t flags, Bytes payload, Time now);
-  bool send_chunk(Chunk& chunk, Time now);
+  bool send_chunk(Chunk& chunk, bool pushes, Time now);
+  void on_data_sent(Time ack_request_at);
   bool send_ack(Time now);
   bool send_sack(Time now);
   void request_ack(Time now);

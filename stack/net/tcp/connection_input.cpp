@@ -34,7 +34,8 @@ bool Connection::predicts(const PlainHeader& header, size_t size) const {
          !paused_ && !owes_on_connected_ && sender_.predicts(header.acknowledgment);
 }
 
-bool Connection::receive_predicted(const PlainHeader& header, Bytes payload, Time now) {
+bool Connection::receive_predicted(const PlainHeader& header, Bytes payload, bool has_right_crc,
+                                   Time now) {
   if (!predicts(header, payload.size())) return false;
   const size_t backlog = backlog_;
   const uint32_t window = uint32_t{header.window} << peer_scale_;
@@ -46,7 +47,8 @@ bool Connection::receive_predicted(const PlainHeader& header, Bytes payload, Tim
   if (!payload.empty()) owe_ack(Ack::kWithAnySegment);
   reassembly_.bypass(payload.size());
   if (backlog_ != backlog) user_->on_writable();
-  if (user_ != nullptr && !payload.empty()) user_->on_data(payload, now);
+  if (user_ != nullptr && !payload.empty())
+    has_right_crc ? user_->on_checked_record(payload, now) : user_->on_data(payload, now);
   if (pushed_back_) notify(now);
   schedule();
   return true;

@@ -4,13 +4,49 @@
 #include <boost/uuid/name_generator_sha1.hpp>
 #include <utility>
 
+#include "stack/base/crc.hpp"
 #include "stack/base/error.hpp"
 #include "stack/base/rarely.hpp"
+#include "stack/net/checksum.hpp"
 #include "stack/net/tcp/socket.hpp"
 
 namespace softrnic::net::tcp {
 
+namespace {
+
 using enum Connection::State;
+
+/// A shorter record gains nothing from having its CRC taken beside the checksum.
+constexpr size_t kLongRecord = 512;
+
+/// Our own port is the upper half of the `ports`.
+Key make_key(const IpAddress& own, const IpAddress& peer, uint32_t ports) {
+  using Halves = std::array<uint64_t, 2>;
+  const auto local = std::bit_cast<Halves>(own.gid());
+  const auto remote = std::bit_cast<Halves>(peer.gid());
+  return {ports, remote[1], remote[0], local[1], local[0]};
+}
+
+/// The payload must begin with the two ports.
+Key key_of_arrival(const Datagram& datagram) {
+  return make_key(datagram.flow.destination, datagram.flow.source,
+                  std::rotl(Reader(datagram.payload).u32(), 16));
+}
+
+struct Verdict {
+  bool is_intact = false;
+  bool has_right_crc = false;
+};
+
+/// Checks a segment that has a plain header, and a payload that ends in its CRC-32C.
+[[gnu::noinline]] Verdict check_record(const Datagram& datagram) {
+  const auto [checksum, crc] = transport_checksum_and_crc32c(
+      datagram.flow, Protocol::kTcp, datagram.payload.first(PlainHeader::size()),
+      datagram.payload.subspan(PlainHeader::size()));
+  return {checksum == 0, crc == kCrc32cResidue};
+}
+
+}  // namespace
 
 Endpoint::Endpoint(IpLayer& ip, const Settings& settings, Counters& counters, RandomSource random,
                    PortAuthority* authority)
@@ -33,11 +69,8 @@ std::unique_ptr<Stream> Endpoint::bind(const Binding& binding) {
 // The table.
 
 Key Endpoint::key_of(const Flow& outbound) {
-  using Halves = std::array<uint64_t, 2>;
-  const auto local = std::bit_cast<Halves>(outbound.source.gid());
-  const auto remote = std::bit_cast<Halves>(outbound.destination.gid());
-  return {uint64_t{outbound.source_port} << 16 | outbound.destination_port, remote[1], remote[0],
-          local[1], local[0]};
+  return make_key(outbound.source, outbound.destination,
+                  uint32_t{outbound.source_port} << 16 | outbound.destination_port);
 }
 
 // RFC 6528: a 4 µs clock, plus a keyed hash of the addresses and ports. A name-based UUID is such
@@ -98,10 +131,7 @@ void Endpoint::pass_on(Connection& connection, Endpoint& next) {
 size_t Endpoint::shard_of(const Datagram& datagram) {
   constexpr size_t kFlagsOffset = 13;
   if (datagram.payload.size() < kMinHeaderSize) return 0;
-  Reader ports(datagram.payload);
-  const uint16_t remote_port = ports.u16();
-  const Key key =
-      key_of({datagram.flow.destination, datagram.flow.source, ports.u16(), remote_port});
+  const Key key = key_of_arrival(datagram);
   const auto found = find_again(key);
   if (found == connections_.end()) return directory_->shard_of(key);
   if (shard_ == 0 || (datagram.payload[kFlagsOffset] & kSyn) == 0) return shard_;
@@ -176,16 +206,18 @@ bool Endpoint::make_room(Listener& listener, Time now) {
 // Running.
 
 std::optional<Drop> Endpoint::receive(Datagram& datagram, Time now) {
-  if (!is_intact(datagram)) return Drop::kBadChecksum;
-  if (const auto header = parse_plain_header(datagram.payload)) {
-    const auto found = find_again(key_of({datagram.flow.destination, datagram.flow.source,
-                                          header->destination_port, header->source_port}));
-    const Bytes payload = datagram.payload.subspan(PlainHeader::size());
-    if (found != connections_.end() &&
-        found->second.connection->receive_predicted(*header, payload, now)) {
-      return std::nullopt;
-    }
-  }
+  const auto header = parse_plain_header(datagram.payload);
+  const auto found = header ? find_again(key_of_arrival(datagram)) : connections_.end();
+  if (found == connections_.end())
+    return is_intact(datagram) ? receive_unpredicted(datagram, now) : Drop::kBadChecksum;
+  Connection& connection = *found->second.connection;
+  const Bytes payload = datagram.payload.subspan(PlainHeader::size());
+  const bool checks_crc = payload.size() >= kLongRecord && !datagram.is_verified &&
+                          connection.is_record_with_crc(payload);
+  const Verdict verdict = checks_crc ? check_record(datagram) : Verdict{is_intact(datagram)};
+  if (!verdict.is_intact) return Drop::kBadChecksum;
+  if (connection.receive_predicted(*header, payload, verdict.has_right_crc, now))
+    return std::nullopt;
   return receive_unpredicted(datagram, now);
 }
 

@@ -35,15 +35,13 @@ Chunk& ChunkPool::take() {
   return chunk;
 }
 
-bool SendQueue::has_room() const {
-  return chunks_.size() < (pool_->over_budget() ? kGuaranteedChunks : most_chunks_);
-}
+size_t SendQueue::limit() const { return pool_->over_budget() ? kGuaranteedChunks : most_chunks_; }
 
 MutableBytes SendQueue::reserve(size_t size) {
   reserved_ = size;
   if (packs(size)) return {chunks_.back().storage.get() + chunks_.back().size, size};
   if (size > segment_size_) return pool_->staging().first(size);
-  return {pool_->peek().storage.get(), size};
+  return reserve_chunk(size);
 }
 
 size_t SendQueue::commit() {
@@ -57,9 +55,15 @@ size_t SendQueue::commit() {
     bytes_[size_t(kUnsent)] += reserved_;
     tail_ += reserved_;
   } else if (reserved_ > 0) {
-    push(reserved_).aligned = true;
+    commit_chunk(reserved_);
   }
   return reserved_;
+}
+
+Chunk& SendQueue::commit_chunk(size_t size) {
+  Chunk& chunk = push(size);
+  chunk.aligned = true;
+  return chunk;
 }
 
 void SendQueue::pop() {

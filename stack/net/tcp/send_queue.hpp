@@ -73,12 +73,17 @@ class SendQueue {
   size_t segment_size() const { return segment_size_; }
   void set_segment_size(size_t size) { segment_size_ = size; }
 
-  bool has_room() const;
+  bool has_room() const { return chunks_.size() < limit(); }
+  /// Returns how many more chunks the queue takes.
+  size_t room() const { return limit() - std::min(limit(), chunks_.size()); }
   /// Whether a record of this size goes into the last chunk, and so needs no room.
   bool packs(size_t size) const;
   /// These two behave as in `Stream`, but never push back. `commit` returns the record's size.
   MutableBytes reserve(size_t size);
   size_t commit();
+  /// The same for a record that gets a chunk of its own, into which it must fit.
+  MutableBytes reserve_chunk(size_t size) { return {pool_->peek().storage.get(), size}; }
+  Chunk& commit_chunk(size_t size);
   void push_control(uint8_t flag) { push(0).control = flag; }
 
   bool empty() const { return chunks_.empty(); }
@@ -100,6 +105,7 @@ class SendQueue {
   void split(Chunk& chunk, size_t size);
 
  private:
+  size_t limit() const;
   Chunk& push(size_t size);
 
   ChunkPool* pool_;

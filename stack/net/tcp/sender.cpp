@@ -229,10 +229,23 @@ Chunk* Sender::next(Time now) {
   }
   if (chunk == nullptr) return nullptr;
   if (chunk->size > queue_.segment_size()) queue_.split(*chunk, queue_.segment_size());
-  if (outstanding() == 0 && now - last_sent_ > round_trip_.timeout()) congestion_.on_idle();
+  restart_if_idle(now);
   if (!congestion_allows(*chunk)) return nullptr;
   if (chunk->status == kLost || fits_peer_window(*chunk)) return chunk;
   return outstanding() == 0 ? squeeze_into_window(*chunk, now) : nullptr;
+}
+
+size_t Sender::begin_run(size_t size, Time now) {
+  if (has_work() || size > queue_.segment_size()) return 0;
+  restart_if_idle(now);
+  const auto open = [](size_t window, size_t used) { return window - std::min(window, used); };
+  const size_t bytes =
+      std::min(open(congestion_.window(), queue_.bytes(kInFlight)), open(window_, outstanding()));
+  return std::min(bytes / size, queue_.room());
+}
+
+void Sender::restart_if_idle(Time now) {
+  if (outstanding() == 0 && now - last_sent_ > round_trip_.timeout()) congestion_.on_idle();
 }
 
 void Sender::on_sent(Chunk& chunk, Time now) {

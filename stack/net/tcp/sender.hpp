@@ -48,6 +48,8 @@ class Sender {
   bool has_work() const;
   /// Returns the chunk to send, or null when there is none or a window forbids it.
   Chunk* next(Time now);
+  /// Returns how many new chunks of that size may leave in a row, with none to go before them.
+  size_t begin_run(size_t size, Time now);
   void on_sent(Chunk& chunk, Time now);
 
   Time deadline() const { return std::min(timeout_at_, std::min(probe_at_, reorder_at_)); }
@@ -71,6 +73,7 @@ class Sender {
   void declare_lost(Chunk& chunk);
   void reduce_window();
 
+  void restart_if_idle(Time now);
   bool congestion_allows(const Chunk& chunk) const;
   bool fits_peer_window(const Chunk& chunk) const;
   Chunk* squeeze_into_window(Chunk& chunk, Time now);

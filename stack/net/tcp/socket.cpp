@@ -82,6 +82,12 @@ SocketName Socket::remote() const {
   if (connection_) connection_->flush(now);
 }
 
+// What the windows do not let through at once is queued.
+size_t Socket::commit_run(size_t size, size_t most, RecordWriter& writer, Time now) {
+  const size_t count = connection_ ? connection_->send_run(size, most, writer, now) : 0;
+  return count != 0 ? count : Stream::commit_run(size, most, writer, now);
+}
+
 void Socket::pause(bool paused) {
   paused_ = paused;
   if (connection_) connection_->pause(paused);

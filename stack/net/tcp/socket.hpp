@@ -32,7 +32,7 @@ class Socket final : public Stream {
   }
   [[gnu::flatten]] void commit() override { connection_->commit(); }
   void flush(Time now) override;
-  void send_ahead(Time now) override { connection_->send_ahead(now); }
+  size_t commit_run(size_t size, size_t most, RecordWriter& writer, Time now) override;
   size_t backlog() const override { return connection_ ? connection_->backlog() : 0; }
 
   void pause(bool paused) override;
