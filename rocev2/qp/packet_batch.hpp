@@ -5,6 +5,7 @@
 
 #include "rocev2/wire/icrc.hpp"
 #include "rocev2/wire/packet.hpp"
+#include "stack/rdma/range_reader.hpp"
 
 namespace softrnic::roce {
 
@@ -22,6 +23,20 @@ class PacketBatch {
     return payload_size >= RunningCrc::kLeastPayload
                ? fill_long<kOpcode>(payload_size, describe, read)
                : fill_short<kOpcode>(payload_size, describe, read);
+  }
+  /// The same where each packet is all of one of the run's `wqes`. The `reader` copies as many
+  /// short payloads as it can in one go.
+  template <Opcode kOpcode, typename Describe, typename Read>
+  size_t fill_whole(std::span<const rdma::SendWqe> wqes, rdma::RangeReader& reader,
+                    Describe describe, Read read) const {
+    const size_t payload_size = wqes.front().length;
+    if (payload_size >= RunningCrc::kLeastPayload)
+      return fill_long<kOpcode>(payload_size, describe, read);
+    const size_t copied = reader.read_messages(
+        wqes.subspan(first_, rooms_.size()), payload_size, [rooms = rooms_.data()](size_t index) {
+          return rooms[index].payload + info_of(kOpcode).header_size;
+        });
+    return fill_short<kOpcode>(payload_size, describe, read, copied);
   }
 
  private:
@@ -41,10 +56,10 @@ class PacketBatch {
   /// Each step has a loop of its own, whose values all fit in registers. Nor does the CRC then wait
   /// for the stores of a packet that has only just been written.
   template <Opcode kOpcode>
-  size_t fill_short(size_t payload_size, auto& describe, auto& read) const {
+  size_t fill_short(size_t payload_size, auto& describe, auto& read, size_t copied = 0) const {
     const size_t size = packet_size(kOpcode, payload_size);
-    size_t index = first_;
-    for (const net::Room& room : rooms_) {
+    size_t index = first_ + copied;
+    for (const net::Room& room : rooms_.subspan(copied)) {
       if (!read({room.payload + info_of(kOpcode).header_size, payload_size}, index, nullptr)) break;
       ++index;
     }

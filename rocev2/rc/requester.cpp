@@ -365,13 +365,16 @@ uint32_t Requester::send_alike(rdma::SendWqe& model, uint32_t most, Outbox& out)
       limit == most || (kAreWhole && !shares_next_ack(wqes.back(), cursor_ + limit - 1));
   const uint64_t start = kAreWhole ? 0 : (next_ - model.position) * size;
   const Psn first_psn = first_psn_ + next_;
+  const uint64_t first_position = assigned_;
   const uint32_t remote_qp = path_.remote_qp;
   AckCadence cadence(since_ack_request_, kAreWhole && qp_.setup().signal_all ? 1 : most_unasked(),
                      last_asks ? limit - 1 : SIZE_MAX);
   auto fault = rdma::AccessFault::kNone;
 
   const auto describe = [&](size_t index) {
-    const rdma::SendWqe& wqe = wqes[kAreWhole ? index : 0];
+    rdma::SendWqe& wqe = wqes[kAreWhole ? index : 0];
+    // A position means nothing until its WQE counts as started.
+    if (kAreWhole) wqe.position = first_position + index;
     Headers headers{.opcode = kOpcode, .destination_qp = remote_qp, .psn = first_psn + index};
     headers.ack_request = cadence.asks(index, kAreWhole && (wqe.flags & IBV_SEND_SIGNALED) != 0);
     headers.remote = {wqe.remote.address, wqe.remote.rkey, size};
@@ -387,6 +390,7 @@ uint32_t Requester::send_alike(rdma::SendWqe& model, uint32_t most, Outbox& out)
       fault = qp_.gather(wqe, offset, payload, crc);
       return fault == rdma::AccessFault::kNone;
     };
+    if constexpr (kAreWhole) return batch.fill_whole<kOpcode>(wqes, reader, describe, read);
     return batch.fill<kOpcode>(size, describe, read);
   };
   const uint32_t count = out.send_run(path_, packet_size(kOpcode, size), limit, fill);
@@ -395,8 +399,6 @@ uint32_t Requester::send_alike(rdma::SendWqe& model, uint32_t most, Outbox& out)
   if (const auto first = cadence.first_to_ask(count)) early_.on_sent(next_ + *first, out.now());
   sent_ = next_ += count;
   if (kAreWhole) {
-    for (uint64_t position = assigned_; rdma::SendWqe & wqe : wqes.first(count))
-      wqe.position = position++;
     assigned_ += count;
     started_ = cursor_ += count;
   }

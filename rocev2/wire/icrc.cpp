@@ -190,6 +190,22 @@ uint32_t IcrcPrefix::error(Bytes packet, uint16_t ip_id) const {
   return boost::endian::load_little_u32(packet.last(kIcrcSize).data()) ^ compute(packet, ip_id);
 }
 
+size_t IcrcPrefix::count_right(const Four<const uint8_t*>& fronts, size_t size,
+                               const Four<uint16_t>& ip_ids) const {
+  const uint32_t common = register_for(size, 0);
+  const auto flips = [&](size_t index) {
+    return mask_congestion({fronts[index], size}) | (common ^ id_term(ip_ids[index]));
+  };
+  const auto icrcs = crc32_flipped_four(fronts, size - kIcrcSize,
+                                        {flips(0), flips(1), flips(2), flips(3)}, method_);
+#pragma GCC unroll 4
+  for (size_t index = 0; index < 4; ++index) {
+    if (boost::endian::load_little_u32(fronts[index] + size - kIcrcSize) != icrcs[index])
+      return index;
+  }
+  return 4;
+}
+
 std::optional<HiddenFields> solve_hidden_fields(const net::Datagram& datagram, uint32_t error) {
   if (!datagram.flow.source.is_v4()) return std::nullopt;
   const size_t from_id_to_icrc = kFromIdToBth + datagram.payload.size() - kIcrcSize;

@@ -31,6 +31,9 @@ class IcrcPrefix {
   void seal(MutableBytes packet, uint16_t ip_id) const;
   uint32_t error(Bytes packet, uint16_t ip_id) const;
   bool verify(Bytes packet, uint16_t ip_id) const { return error(packet, ip_id) == 0; }
+  /// Verifies packets of one size. Returns how many come before the first that is wrong.
+  size_t count_right(const Four<const uint8_t*>& fronts, size_t size,
+                     const Four<uint16_t>& ip_ids) const;
 
   /// Seals packets that all have this size, and whose congestion bytes are 0.
   void seal_all(std::span<const net::Room> rooms, size_t size) const;

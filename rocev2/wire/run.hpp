@@ -21,19 +21,39 @@ class Run {
   size_t take_while(IsExpected is_expected, Take take) const {
     Packet packet;
     if (admit_headers(kOpcode, first_.payload, packet) || !is_expected(packet)) return 0;
-    for (size_t taken = 1;; ++taken) {
+    for (size_t taken = 1, verified = 1;; ++taken) {
       take(packet);
       if (taken > burst_.rest.size() || !is_like_first(burst_.rest[taken - 1])) return taken;
-      const Bytes bytes = burst_.rest[taken - 1].subspan(offset(), first_.payload.size());
-      parse_follower(bytes, packet);
-      if (!is_expected(packet) || !prefix_.verify(bytes, first_.ip_id_of_follower(taken)))
-        return taken;
+      parse_follower(follower(taken), packet);
+      if (!is_expected(packet)) return taken;
+      if (taken == verified && (verified += count_right_icrcs(taken)) == taken) return taken;
     }
   }
 
  private:
   /// Returns where a packet lies in its frame.
   size_t offset() const { return size_t(first_.payload.data() - burst_.frame.data()); }
+  /// The frame so many places behind the first must be as long as that.
+  Bytes follower(size_t distance) const {
+    return burst_.rest[distance - 1].subspan(offset(), first_.payload.size());
+  }
+
+  /// Verifies the follower at that distance, and short ones four at a time. Returns how many in a
+  /// row are right.
+  size_t count_right_icrcs(size_t distance) const {
+    constexpr size_t kLongestInFours = 128;
+    const auto is_as_long = [&](size_t more) {
+      return burst_.rest[distance + more - 1].size() == burst_.frame.size();
+    };
+    const auto id = [&](size_t more) { return first_.ip_id_of_follower(distance + more); };
+    if (first_.payload.size() > kLongestInFours || distance + 3 > burst_.rest.size() ||
+        !is_as_long(1) || !is_as_long(2) || !is_as_long(3)) {
+      return prefix_.verify(follower(distance), id(0)) ? 1 : 0;
+    }
+    const auto front = [&](size_t more) { return follower(distance + more).data(); };
+    return prefix_.count_right({front(0), front(1), front(2), front(3)}, first_.payload.size(),
+                               {id(0), id(1), id(2), id(3)});
+  }
 
   bool is_like_first(Bytes frame) const {
     return frame.size() == burst_.frame.size() &&

@@ -7,6 +7,7 @@
 #include "stack/base/prefetch.hpp"
 #include "stack/memory/pin.hpp"
 #include "stack/rdma/access.hpp"
+#include "stack/rdma/work_queue.hpp"
 
 namespace softrnic::rdma {
 
@@ -34,12 +35,49 @@ class RangeReader {
     close();
     return false;
   }
+  /// Copies whole messages of one `size`, each to the place that `room_of(index)` returns. It stops
+  /// at one that is not a single SGE of the range, and returns how many it has copied.
+  template <typename RoomOf>
+  size_t read_messages(std::span<const SendWqe> wqes, size_t size, RoomOf room_of) {
+    if (size == 0 || size > memory_.size()) return 0;
+    size_t count = 0;
+    const auto copy_all = [&](Bytes memory, size_t /*offset*/) {
+      constexpr size_t kWord = sizeof(uint64_t);
+      const auto copy_ends = [size](uint8_t* to, const uint8_t* from) {
+        std::memcpy(to, from, kWord);
+        std::memcpy(to + size - kWord, from + size - kWord, kWord);
+      };
+      const auto copy_any = [size](uint8_t* to, const uint8_t* from) {
+        std::memmove(to, from, size);
+      };
+      count = size - kWord <= kWord ? copy_each(memory, wqes, size, room_of, copy_ends)
+                                    : copy_each(memory, wqes, size, room_of, copy_any);
+    };
+    return memory::FaultNet::run(memory::Range::of(memory_), copy_all) ? count : 0;
+  }
   void close() {
     pass_.end();
     memory_ = {};
   }
 
  private:
+  // Beside a `FaultNet`, the loop would keep its values in memory.
+  [[gnu::noinline]] size_t copy_each(Bytes memory, std::span<const SendWqe> wqes, size_t size,
+                                     auto room_of, auto copy) const {
+    const uint64_t iova = iova_;
+    const uint32_t key = key_;
+    const size_t last_start = memory.size() - size;
+    const uint8_t* const base = memory.data();
+    size_t count = 0;
+    for (const SendWqe& wqe : wqes) {
+      if (wqe.sge_count != 1) break;
+      const uint64_t start = wqe.sges->addr - iova;
+      if (wqe.sges->lkey != key || start > last_start) break;
+      copy(room_of(count++), base + start);
+    }
+    return count;
+  }
+
   static bool copy(Bytes from, uint8_t* to, RunningCrc* crc) {
     const auto range = memory::Range::of(from);
     if (crc != nullptr) {

@@ -10,7 +10,7 @@ namespace {
 
 class Burst : public RcPair {
  protected:
-  static constexpr size_t kCount = 6;
+  static constexpr size_t kCount = 7;
 
   /// The packets are the WRITEs of one segmented send, each to a word of its own.
   Burst() {
@@ -56,13 +56,21 @@ class Burst : public RcPair {
 TEST_F(Burst, IsTakenWhole) { EXPECT_EQ(followers(), kCount - 2); }
 
 TEST_F(Burst, EndsBeforeAPacketWithAnyBitFlipped) {
-  for (size_t bit = 0; bit < 8 * packets[3].payload.size(); ++bit) {
-    b.move_to(IBV_QPS_RESET);
-    b.bring_up(b.qp, a.address, a.qp.number());
-    packets[3].payload[bit / 8] ^= uint8_t(1 << bit % 8);
-    ASSERT_EQ(followers(), 1) << bit;
-    packets[3].payload[bit / 8] ^= uint8_t(1 << bit % 8);
+  for (size_t index = 2; index < kCount; ++index) {
+    for (size_t bit = 0; bit < 8 * packets[index].payload.size(); ++bit) {
+      b.move_to(IBV_QPS_RESET);
+      b.bring_up(b.qp, a.address, a.qp.number());
+      packets[index].payload[bit / 8] ^= uint8_t(1 << bit % 8);
+      ASSERT_EQ(followers(), index - 2) << index << " " << bit;
+      packets[index].payload[bit / 8] ^= uint8_t(1 << bit % 8);
+    }
   }
+}
+
+TEST_F(Burst, EndsBeforeAShorterPacket) {
+  packets[4].payload.resize(1);
+  packets[4].payload.shrink_to_fit();
+  EXPECT_EQ(followers(), 2);
 }
 
 TEST_F(Burst, EndsBeforeAGap) {

@@ -50,6 +50,33 @@ RC_GTEST_PROP(RangeReader, ReadsJustWhatAGatherWould,
   RC_ASSERT(read == gathered);
 }
 
+RC_GTEST_PROP(RangeReader, ReadsMessagesUpToTheFirstThatAGatherWouldRefuse,
+              (bool at_the_top, uint8_t length, const std::vector<uint8_t>& starts)) {
+  KeyTable keys(secure_random);
+  ProtectionDomain domain(keys);
+  std::array<uint8_t, 64> memory{};
+  std::iota(memory.begin(), memory.end(), uint8_t{1});
+  const uint64_t iova = at_the_top ? -memory.size() : 0;
+  const MemoryRegion region(domain, memory, iova, 0);
+  const uint32_t size = length % 70U + 1;
+  std::deque<ibv_sge> sges;
+  std::vector<SendWqe> wqes;
+  std::vector<uint8_t> gathered(starts.size() * size);
+  std::vector<uint8_t> read = gathered;
+  size_t allowed = 0;
+  for (const uint8_t start : starts) {
+    sges.push_back({iova + start % 70U - 2, size, region.key() ^ (start == 1 ? 1 : 0)});
+    wqes.push_back({.length = size, .sge_count = 1, .sges = &sges.back()});
+    const auto to = MutableBytes(gathered).subspan(allowed * size, size);
+    if (allowed + 1 == wqes.size() &&
+        domain.gather(wqes.back().list(), 0, to) == AccessFault::kNone)
+      ++allowed;
+  }
+  const auto room_of = [&](size_t index) { return &read[index * size]; };
+  RC_ASSERT(domain.open_reader(region.key()).read_messages(wqes, size, room_of) == allowed);
+  RC_ASSERT(read == gathered);
+}
+
 TEST(RangeReader, ReadsThroughNoKeyButAValidOneOfItsDomain) {
   KeyTable keys(secure_random);
   ProtectionDomain domain(keys);
