@@ -23,6 +23,7 @@ bool BiasedMutex::try_lock_for(Duration limit) {
       owners_, [self](const Owner& each) { return each.thread == self || each.thread == nullptr; });
   if (owner == owners_.end() || !are_fences_prepared()) return;
   if (owner->thread == nullptr) owner->thread = self;
+  owner->mark = nullptr;
   owner->is_inside = true;
   owner->is_revoked = false;
   biased_since_ = Clock::now();

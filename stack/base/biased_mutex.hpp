@@ -23,6 +23,7 @@ class BiasedMutex {
   void lock() {
     if (Owner* const owner = owner_.load(std::memory_order_acquire);
         owner != nullptr && owner->enter()) {
+      owner->mark = nullptr;
       return;
     }
     plain_.lock();
@@ -43,6 +44,19 @@ class BiasedMutex {
   }
   bool is_biased() const { return owner_.load(std::memory_order_relaxed) != nullptr; }
 
+  /// A holder that has the bias may leave a mark, which lasts until any thread next calls `lock`.
+  void leave_mark(const void* mark) { owner_.load(std::memory_order_relaxed)->mark = mark; }
+  /// Runs `step` under the mutex and returns its result, if this thread's mark is still there. So
+  /// the step finds all as the thread has left it. Otherwise this returns false.
+  template <typename Step>
+  bool resume(const void* mark, Step step) {
+    Owner* const owner = owner_.load(std::memory_order_acquire);
+    if (owner == nullptr || !owner->enter()) return false;
+    const bool result = owner->mark == mark && step();
+    owner->leave();
+    return result;
+  }
+
  private:
   /// A former owner may be about to write its flag at any time, so no other thread can share it.
   struct Owner {
@@ -59,6 +73,7 @@ class BiasedMutex {
     void leave() { is_inside.store(false, std::memory_order_release); }
 
     const void* thread = nullptr;
+    const void* mark = nullptr;
     std::atomic<bool> is_inside{false};
     std::atomic<bool> is_revoked{false};
   };

@@ -37,7 +37,7 @@ class Batching {
   bool holds(Post post, bool is_driving, ReadClock clock) {
     ++posts_;
     if (is_driving && (waiting_ != 0 || post.backlog >= kPostsInAStream || had_long_run_)) {
-      if (++waiting_ < (post.is_awaited ? 2 * kPostsInAStream : kLongestBatch)) return true;
+      if (++waiting_ < longest_batch(post.is_awaited)) return true;
       is_streaming_ = rapid_posts_ >= kPostsInAStream;
       return false;
     }
@@ -46,6 +46,14 @@ class Batching {
     is_streaming_ = rapid_posts_ >= kPostsInAStream;
     waiting_ = is_driving && is_streaming_ ? 1 : 0;
     return waiting_ != 0;
+  }
+
+  bool is_holding() const { return waiting_ != 0; }
+  /// Where posts are being held: whether `holds` would hold one more, and what it would do then.
+  bool would_hold(bool is_awaited) const { return waiting_ + 1 < longest_batch(is_awaited); }
+  void hold() {
+    ++posts_;
+    ++waiting_;
   }
 
   /// What was waiting has left. The gap to the next post counts from `now`.
@@ -68,6 +76,10 @@ class Batching {
   static constexpr size_t kMostRapidPosts = 4 * kPostsInAStream;
   /// After this many posts between two polls, the next post is taken to begin as many.
   static constexpr size_t kLongRun = 4 * kPostsInAStream;
+
+  static size_t longest_batch(bool is_awaited) {
+    return is_awaited ? 2 * kPostsInAStream : kLongestBatch;
+  }
 
   Duration rapid_gap_;
   size_t waiting_ = 0;

@@ -89,6 +89,21 @@ class Worker {
     if (batching_.holds(post, is_driven, [&now] { return now = Clock::now(); })) return;
     transmit_now(now != kAtOnce ? now : Clock::now());
   }
+  /// Whether the latest post waits in a batch that this thread may add to by `join_batch`.
+  bool can_offer_batch() const { return mutex().is_biased() && batching_.is_holding(); }
+  /// That post must have woken the `queue`.
+  void offer_batch(const void* queue) { mutex().leave_mark(queue); }
+  /// Calls `post(may_be_awaited)`, and returns its result, if the batch has room and nothing else
+  /// has happened since it was offered. Otherwise this returns false. The caller does not hold the
+  /// lock.
+  template <typename Post>
+  bool join_batch(const void* queue, Post post) {
+    return mutex().resume(queue, [&] {
+      if (!batching_.would_hold(false) || !post(batching_.would_hold(true))) return false;
+      batching_.hold();
+      return true;
+    });
+  }
   /// The latest post was a WRITE, to an empty queue.
   void on_lone_write() {
     reply_wait_.on_lone_write(task_->requests_received(), takeover_.last_call());

@@ -193,11 +193,23 @@ std::optional<Refusal> QueuePair::post(const ibv_send_wr& request) {
   for (; early_sends_ != 0; --early_sends_) sends_.push();
 }
 
+bool QueuePair::is_data(ibv_wr_opcode opcode) const {
+  return unsigned(opcode) <= IBV_WR_SEND_WITH_IMM && (opcodes_ & opcode_set(opcode)) != 0;
+}
+
+bool QueuePair::post_plain(const ibv_send_wr& request, bool may_end_unsignalled_run) {
+  const uint32_t signals = signals_with(request);
+  if (ends_run(signals) && !may_end_unsignalled_run) return false;
+  const bool is_plain = request.num_sge == 1 && (request.send_flags & IBV_SEND_INLINE) == 0;
+  if (!is_plain || !is_data(request.opcode) || sends_.post_data(request)) return false;
+  latest_signals_ = signals;
+  record_.sends_queued = uint32_t(sends_.size());
+  return true;
+}
+
 std::optional<Refusal> QueuePair::enqueue(const ibv_send_wr& request) {
-  latest_signals_ = 2 * latest_signals_ + (request.send_flags / IBV_SEND_SIGNALED & 1);
-  const bool is_data = unsigned(request.opcode) <= IBV_WR_SEND_WITH_IMM &&
-                       (opcodes_ & opcode_set(request.opcode)) != 0;
-  if (is_data && setup_.type != IBV_QPT_UD) [[likely]]
+  latest_signals_ = signals_with(request);
+  if (is_data(request.opcode) && setup_.type != IBV_QPT_UD) [[likely]]
     return sends_.post_data(request);
   return enqueue_other(request);
 }

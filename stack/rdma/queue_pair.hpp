@@ -82,11 +82,17 @@ class QueuePair {
   std::optional<Refusal> post(const ibv_send_wr& request);
   /// Takes all the requests or none.
   std::optional<Refusal> post_all(std::span<const ibv_send_wr> requests);
+  bool takes_plain_sends() const {
+    return state() == IBV_QPS_RTS && early_sends_ == 0 && setup_.type != IBV_QPT_UD;
+  }
+  /// If the QP does, and is awake already, this queues a SEND or WRITE of one SGE that is not
+  /// inline. It returns false for any other request, and for one that `post` would refuse.
+  bool post_plain(const ibv_send_wr& request, bool may_end_unsignalled_run);
   std::optional<Refusal> post(const ibv_recv_wr& request);
   void store_every_byte_in_order() { order_ = Order::kEveryByte; }
 
   /// Whether the newest send is signalled and the one before it is not.
-  bool ends_unsignalled_run() const { return latest_signals_ % 4 == 1; }
+  bool ends_unsignalled_run() const { return ends_run(latest_signals_); }
 
   Endpoint& endpoint() { return *endpoint_; }
 
@@ -149,10 +155,12 @@ class QueuePair {
     if (setup_.signal_all) return;
     uint32_t count = 0;
     uint64_t bytes = 0;
-    for (;; ++count) {
-      const SendWqe& wqe = sends_[sends_.head() + count];
-      if ((wqe.flags & IBV_SEND_SIGNALED) != 0 || !has_succeeded(wqe)) break;
-      bytes += wqe.length;
+    for (bool goes_on = true; goes_on;) {
+      for (const SendWqe& wqe : sends_.run_from(sends_.head() + count, sends_.size())) {
+        if (!(goes_on = (wqe.flags & IBV_SEND_SIGNALED) == 0 && has_succeeded(wqe))) break;
+        bytes += wqe.length;
+        ++count;
+      }
     }
     record_.totals.sends += count;
     record_.totals.send_bytes += bytes;
@@ -178,6 +186,11 @@ class QueuePair {
   void raise(ibv_event_type event) const { setup_.on_event(event); }
 
  private:
+  static bool ends_run(uint32_t signals) { return signals % 4 == 1; }
+  uint32_t signals_with(const ibv_send_wr& request) const {
+    return 2 * latest_signals_ + (request.send_flags / IBV_SEND_SIGNALED & 1);
+  }
+  bool is_data(ibv_wr_opcode opcode) const;
   std::optional<Refusal> enqueue(const ibv_send_wr& request);
   std::optional<Refusal> enqueue_other(const ibv_send_wr& request);
   std::optional<Refusal> enqueue_impossible(const ibv_send_wr& request);

@@ -23,9 +23,12 @@ SendQueue::SendQueue(const ibv_qp_cap& capacity, bool datagrams)
 
 std::optional<Refusal> SendQueue::post_data(const ibv_send_wr& request) {
   if (auto refusal = check(request, request.num_sge)) return refusal;
-  next().remote.address = request.wr.rdma.remote_addr;
-  next().remote.rkey = request.wr.rdma.rkey;
-  return add(request, {request.sg_list, size_t(request.num_sge)}, true);
+  // The operands come last, since the compiler would read the request again after their stores.
+  SendWqe& wqe = next();
+  if (auto refusal = add(request, {request.sg_list, size_t(request.num_sge)}, true)) return refusal;
+  wqe.remote.address = request.wr.rdma.remote_addr;
+  wqe.remote.rkey = request.wr.rdma.rkey;
+  return std::nullopt;
 }
 
 std::optional<Refusal> SendQueue::post(const ibv_send_wr& request) {
@@ -72,6 +75,7 @@ std::optional<Refusal> SendQueue::check(const ibv_send_wr& request, int sge_coun
 std::optional<Refusal> SendQueue::add(const ibv_send_wr& request, SgeList list, bool may_inline) {
   const uint64_t length = total_length(list);
   if (length > kMaxMessageSize) return Refusal{EINVAL, "sg_list adds up to more than 2 GiB"};
+  const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0 && may_inline;
   SendWqe& wqe = next();
   wqe.id = request.wr_id;
   wqe.opcode = request.opcode;
@@ -79,7 +83,7 @@ std::optional<Refusal> SendQueue::add(const ibv_send_wr& request, SgeList list, 
   wqe.immediate = request.imm_data;  // In both unions, this is `invalidate_rkey` too.
   wqe.xrc_srq = request.qp_type.xrc.remote_srqn & 0xffffff;
   wqe.length = uint32_t(length);
-  if ((request.send_flags & IBV_SEND_INLINE) != 0 && may_inline) {
+  if (is_inline) {
     if (length > max_inline_) return Refusal{EINVAL, "the data exceeds cap.max_inline_data"};
     wqe.inline_data = keep_inline(list);
     wqe.sges = nullptr;

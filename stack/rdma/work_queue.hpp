@@ -149,7 +149,7 @@ class SendQueue : public WorkQueue<SendWqe> {
 
  private:
   std::optional<Refusal> check(const ibv_send_wr& request, int sge_count) const;
-  /// The next WQE has its operands already.
+  /// Pushes the next WQE, whose operands are left to the caller.
   std::optional<Refusal> add(const ibv_send_wr& request, SgeList list, bool may_inline);
   const uint8_t* keep_inline(SgeList list);
 

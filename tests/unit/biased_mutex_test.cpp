@@ -66,6 +66,30 @@ TEST_F(Bias, KeepsOthersOutWhileItsOwnerIsInside) {
   EXPECT_FALSE(mutex.is_biased());
 }
 
+TEST_F(Bias, ResumesOnlyAtAMarkThatNoLockHasFollowed) {
+  const int mark = 0;
+  const auto resumes = [&] { return mutex.resume(&mark, [] { return true; }); };
+  const auto leave_mark = [&] {
+    earn_bias();
+    const std::lock_guard lock(mutex);
+    mutex.leave_mark(&mark);
+  };
+  const auto lock_once = [this] { const std::lock_guard lock(mutex); };
+  EXPECT_FALSE(resumes());
+  leave_mark();
+  EXPECT_TRUE(resumes());
+  EXPECT_FALSE(mutex.resume(this, [] { return true; }));
+  EXPECT_FALSE(elsewhere(resumes));
+  EXPECT_TRUE(resumes());
+  lock_once();
+  EXPECT_FALSE(resumes());
+  leave_mark();
+  elsewhere(lock_once);
+  EXPECT_FALSE(resumes());
+  earn_bias();
+  EXPECT_FALSE(resumes());
+}
+
 TEST_F(Bias, LosesNoUpdateAmongMoreThreadsThanCanOwnIt) {
   constexpr size_t kThreads = BiasedMutex::kMostOwners + 2;
   constexpr size_t kUpdates = 200'000;

@@ -82,6 +82,18 @@ TEST_F(Policy, AnExchangeLeavesAtOnceAndAStreamInBatches) {
   EXPECT_FALSE(batching.on_poll());
 }
 
+TEST_F(Policy, APostJoinsABatchJustWhereItWouldBeHeld) {
+  for (const bool is_awaited : {false, true}) {
+    ASSERT_TRUE(post(100));
+    for (bool is_held = true; is_held; batching.hold()) {
+      is_held = Batching(batching).holds({100, is_awaited}, true, [] { return Time(); });
+      ASSERT_EQ(batching.would_hold(is_awaited), is_held);
+    }
+    EXPECT_TRUE(batching.on_poll());
+    EXPECT_FALSE(batching.is_holding());
+  }
+}
+
 TEST_F(Policy, APostWaitsOnlyIfSomebodyWillSendIt) {
   EXPECT_FALSE(post(100, 1us, false));
   EXPECT_TRUE(post(100));

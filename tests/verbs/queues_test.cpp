@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <chrono>
+#include <random>
 
 #include "tests/verbs/connected.hpp"
 
@@ -57,6 +58,60 @@ TEST_F(Queues, ASlotIsFreeOnlyOnceItsCompletionOrALaterOneIsPolled) {
   ASSERT_EQ(run(client, {.opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED}),
             IBV_WC_SUCCESS);
   EXPECT_EQ(ibv_post_recv(server->qp, &receive, &bad), ENOMEM);
+}
+
+// After enough batches, most posts take a short cut, from which any unusual request must turn back.
+TEST_F(Queues, ALongStreamOfWritesTakesAndRefusesWhatSinglePostsWould) {
+  constexpr uint32_t kDepth = 70;
+  client_init.sq_sig_all = 0;
+  client_init.cap = {kDepth, 8, 2, 2, 8};
+  connect();
+  std::mt19937 random(1);
+  const auto post = [&](ibv_send_wr* request) {
+    ibv_send_wr* bad = nullptr;
+    const int error = ibv_post_send(client->qp, request, &bad);
+    EXPECT_EQ(bad, error != 0 ? request : nullptr);
+    return error;
+  };
+  const auto write = [&](size_t index, unsigned flags) {
+    const auto kind = random() % 16;
+    std::array list{sge_of(*region, 8 * index, kind == 0 ? 3 : 8),
+                    sge_of(*region, 8 * index + 3, 5)};
+    ibv_send_wr request{index,
+                        nullptr,
+                        list.data(),
+                        kind == 0 ? 2 : 1,
+                        IBV_WR_RDMA_WRITE,
+                        flags | (kind == 1 ? unsigned{IBV_SEND_INLINE} : 0)};
+    request.wr.rdma = {target(8 * index), region->rkey};
+    ibv_send_wr wrong = request;
+    wrong.send_flags |= IBV_SEND_IP_CSUM;
+    EXPECT_TRUE(kind != 2 || post(&wrong) == EINVAL);
+    EXPECT_TRUE(kind != 3 || post(nullptr) == 0);
+    return post(&request);
+  };
+  for (int round = 0; round < 400; ++round) {
+    std::generate_n(memory.begin(), 8 * kDepth, [&] { return uint8_t(random()); });
+    const size_t count = client_init.cap.max_send_wr;
+    for (size_t index = 0; index < count; ++index)
+      ASSERT_EQ(write(index, index == 2 || index + 1 == count ? IBV_SEND_SIGNALED : 0), 0);
+    ASSERT_EQ(write(0, 0), ENOMEM);
+    ASSERT_EQ(await(client_cq.get()).wr_id, 2);
+    ASSERT_EQ(await(client_cq.get()).wr_id, count - 1);
+    ASSERT_EQ(run(client, {.opcode = IBV_WR_RDMA_READ, .send_flags = IBV_SEND_SIGNALED}),
+              IBV_WC_SUCCESS);
+    ASSERT_TRUE(std::equal(&memory[0], &memory[8 * count], &memory[kTarget])) << round;
+  }
+  for (size_t index = 0; index < 12; ++index) {
+    ibv_qp_attr error{.qp_state = IBV_QPS_ERR};
+    ASSERT_EQ(index == 8 ? ibv_modify_qp(client->qp, &error, IBV_QP_STATE) : 0, 0);
+    ASSERT_EQ(write(index, 0), 0);
+  }
+  ibv_wc completion{};
+  while (completion.wr_id != 11) {
+    completion = await(client_cq.get());
+    ASSERT_EQ(completion.status, IBV_WC_WR_FLUSH_ERR);
+  }
 }
 
 TEST_F(Queues, AnSrqGrowsKeepsItsOrderAndReportsItsLimitOnce) {

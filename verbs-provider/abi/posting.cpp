@@ -28,11 +28,28 @@ int post(const char* verb, Request*& request, Request** bad_wr, Body body) {
   return errno = error;
 }
 
-[[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+[[gnu::flatten, gnu::noinline]] int post_send_list(ibv_qp* qp, ibv_send_wr* wr,
+                                                   ibv_send_wr** bad_wr) {
   return post("ibv_post_send", wr, bad_wr, [&](const char* verb) {
     return post_sends(qp_of(qp),
                       [&](rdma::QueuePair& pair) { return post_list(verb, "QP", pair, wr); });
   });
+}
+
+/// In a stream, the post before this one has made the checks of the QP and has woken it.
+bool joins_batch(SharedPair& shared, const ibv_send_wr* wr) {
+  progress::Worker& worker = shared.shard.worker();
+  if (!worker.mutex().is_biased() || wr == nullptr || wr->next != nullptr ||
+      shared.shard.is_inherited()) {
+    return false;
+  }
+  const memory::DeferSignals deferred;
+  return worker.join_batch(
+      &shared, [&](bool may_be_awaited) { return shared.pair->post_plain(*wr, may_be_awaited); });
+}
+
+[[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
+  return joins_batch(*qp_of(qp).shared, wr) ? 0 : post_send_list(qp, wr, bad_wr);
 }
 
 [[gnu::flatten]] int post_recv(ibv_qp* qp, ibv_recv_wr* wr, ibv_recv_wr** bad_wr) {

@@ -24,10 +24,11 @@ class alignas(64) Shard {
 
   /// Throws in a forked child, which has its parent's shards without their threads and links.
   void lock() {
-    if (generation_ != Descriptor::fork_generation) refuse_inherited();
+    if (is_inherited()) refuse_inherited();
     worker_.lock();
   }
   void unlock() { worker_.unlock(); }
+  bool is_inherited() const { return generation_ != Descriptor::fork_generation; }
   [[noreturn, gnu::cold, gnu::noinline]] static void refuse_inherited();
 
   bool is_running() const { return running_ != nullptr; }
