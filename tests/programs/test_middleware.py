@@ -93,7 +93,8 @@ def test_dapltest(ends, dapl):
     ask = dapl(client, f"dapltest -T T -s {server.address} -D {{}} -i 5 -V "
                        "client SR 256 server RW 4096 server RR 4096 server SR 256")
     output = run_cm_pair(server, client, dapl(server, "dapltest -T S -D {}"), ask, False)
-    assert "Total RDMA Write" in output
+    # dapltest gives no totals for a run that has ended within one tick of its clock.
+    assert "Total RDMA Write" in output or "Test completed successfully" in output
 
 
 QPERF = ["rc_lat", "rc_bw", "rc_bi_bw", "rc_rdma_read_bw", "rc_rdma_read_lat", "rc_rdma_write_bw",
