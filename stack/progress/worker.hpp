@@ -90,7 +90,7 @@ class Worker {
     transmit_now(now != kAtOnce ? now : Clock::now());
   }
   /// Whether the latest post waits in a batch that this thread may add to by `join_batch`.
-  bool can_offer_batch() const { return mutex().is_biased() && batching_.is_holding(); }
+  bool can_offer_batch() const { return batching_.is_holding() && mutex().is_biased(); }
   /// That post must have woken the `queue`.
   void offer_batch(const void* queue) { mutex().leave_mark(queue); }
   /// Calls `post(may_be_awaited)`, and returns its result, if the batch has room and nothing else

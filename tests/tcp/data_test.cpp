@@ -46,6 +46,24 @@ TEST_F(Sending, SendsARunAtOnceAndPushesOnlyWhatFollowsIt) {
   EXPECT_EQ(user.stream->backlog(), 4000);
 }
 
+TEST_F(Sending, PushesWhatIsAheadOfARunThatNeverBegins) {
+  establish();
+  ASSERT_TRUE(user.write(100));
+  user.abandons_at = 100;
+  EXPECT_EQ(user.write_run(1000, 2, now), 0);
+  user.stream->flush(now);
+  EXPECT_EQ(sent(), Lines{". 1:101 ack 1"});
+  EXPECT_TRUE(last.has(kPsh));
+}
+
+TEST_F(Sending, SendsARunAtOnceToAPeerWithoutTimestamps) {
+  offer.timestamps.reset();
+  establish();
+  EXPECT_EQ(user.write_run(1000, 2, now), 2);
+  EXPECT_EQ(last.sequence - origin, 1001);
+  EXPECT_FALSE(last.timestamps);
+}
+
 TEST_F(Sending, QueuesWhatThePeersWindowDoesNotTakeOfARun) {
   establish(2500);
   EXPECT_EQ(user.write_run(1000, 20, now), 2);

@@ -73,14 +73,11 @@ void Connection::flush(Time now) {
   schedule();
 }
 
-// A segment that leaves at once is still in the cache, and the peer can begin on it. None has PSH,
-// which `flush` gives to the last of those that follow.
+// A segment that leaves at once is still in the cache, and the peer can begin on it. More is to
+// follow, so none of the run has PSH.
 [[gnu::flatten]] size_t Connection::send_run(size_t size, size_t most, RecordWriter& writer,
                                              Time now) {
-  if (!may_send_data() || context_->stalled || !timestamps_) return 0;
-  while (Chunk* const chunk = sender_.next(now)) {
-    if (!send_chunk(*chunk, false, now)) return 0;
-  }
+  if (!may_send_data() || context_->stalled || !send_queued(now)) return 0;
   const size_t limit = std::min(most, sender_.begin_run(size, now));
   SendQueue& queue = sender_.queue();
   PlainHeader header = make_plain_header({}, 0, now);
@@ -90,7 +87,9 @@ void Connection::flush(Time now) {
     backlog_ += size;
     ++count;
     header.sequence = chunk.begin;
-    if (!send(header, chunk.payload(), now)) break;
+    const bool has_left = timestamps_ ? send(header, chunk.payload(), now)
+                                      : send_unusual(chunk.begin, 0, chunk.payload(), now);
+    if (!has_left) break;
     sender_.on_sent(chunk, now);
     on_data_sent(kNever);
   }
@@ -248,10 +247,15 @@ void Connection::give_up() {
   return !reset_due_;
 }
 
-bool Connection::send_all(Time now) {
+bool Connection::send_queued(Time now) {
   while (Chunk* const chunk = sender_.next(now)) {
-    if (!send_chunk(*chunk, chunk->size > 0 && sender_.queue().is_last(*chunk), now)) return false;
+    if (!send_chunk(*chunk, now)) return false;
   }
+  return true;
+}
+
+bool Connection::send_all(Time now) {
+  if (!send_queued(now)) return false;
   // An old number draws an ACK, which shows the peer's window and that it is alive. Unlike a byte
   // of new data, it leaves the next record whole.
   if (probe_due_ && !send_unusual(sender_.unacknowledged() - size_t{1}, 0, {}, now)) return false;
@@ -316,7 +320,8 @@ bool Connection::send(Sequence sequence, uint8_t flags, Bytes payload, Time now)
   return send(make_header(sequence, flags, now), payload, now);
 }
 
-bool Connection::send_chunk(Chunk& chunk, bool pushes, Time now) {
+bool Connection::send_chunk(Chunk& chunk, Time now) {
+  const bool pushes = chunk.size > 0 && sender_.queue().is_last(chunk);
   if (!send(chunk.begin, pushes ? kPsh : chunk.control, chunk.payload(), now)) return false;
   if (chunk.status == Chunk::Status::kLost) context_->counters.add(Counter::kRetransmittedPackets);
   const auto& patience = context_->settings.ack_request;

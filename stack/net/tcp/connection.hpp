@@ -153,6 +153,7 @@ class Connection : public Timer, public SendHook, public NotifyHook, public Link
   Drop challenge(Drop reason, const Segment& segment, Time now);
   void owe_ack(Ack kind) { ack_ = std::max(ack_, kind); }
 
+  bool send_queued(Time now);
   bool send_all(Time now);
   uint16_t window_field(uint8_t scale) const;
   Header make_header(Sequence sequence, uint8_t flags, Time now) const;
@@ -162,7 +163,7 @@ class Connection : public Timer, public SendHook, public NotifyHook, public Link
   /// A segment without SACK blocks has a plain header, if its flags and the peer allow that.
   bool send(Sequence sequence, uint8_t flags, Bytes payload, Time now);
   bool send_unusual(Sequence sequence, uint8_t flags, Bytes payload, Time now);
-  bool send_chunk(Chunk& chunk, bool pushes, Time now);
+  bool send_chunk(Chunk& chunk, Time now);
   void on_data_sent(Time ack_request_at);
   bool send_ack(Time now);
   bool send_sack(Time now);

@@ -11,7 +11,6 @@
 #include "stack/net/tcp/socket.hpp"
 
 namespace softrnic::net::tcp {
-
 namespace {
 
 using enum Connection::State;
