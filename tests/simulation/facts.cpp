@@ -1,5 +1,7 @@
 #include "tests/simulation/facts.hpp"
 
+#include <algorithm>
+
 namespace softrnic::world {
 
 void Facts::add(const Facts& other) {
@@ -18,6 +20,16 @@ bool is_harmed_before(const View& view, size_t passage) {
 bool is_harmed_after(const View& view, size_t passage) {
   const Passage& sending = view.history->passages()[passage];
   return view.is_upstream[passage] ? sending.fate.corrupt : sending.is_harmed();
+}
+
+bool carries_overtaken_ack(const View& view, size_t passage) {
+  const std::deque<Passage>& all = view.history->passages();
+  const Passage& late = all[passage];
+  if (late.kind != Passage::Kind::kSegment || late.fate.lateness == Duration()) return false;
+  return std::ranges::any_of(all, [&](const Passage& other) {
+    return other.stream == late.stream && !other.is_lost() && other.arrival() < late.arrival() &&
+           other.acknowledged > late.acknowledged;
+  });
 }
 
 std::map<size_t, Facts> gather_facts(const View& view) {

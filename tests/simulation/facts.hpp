@@ -29,6 +29,9 @@ struct Facts {
 /// Whether a passage was lost or late before the capture point, or after it.
 bool is_harmed_before(const View& view, size_t passage);
 bool is_harmed_after(const View& view, size_t passage);
+/// Whether a TCP segment came behind one with a later ACK. Its receiver may then discard it (RFC
+/// 5961 section 5.2), which is a loss after any capture point.
+bool carries_overtaken_ack(const View& view, size_t passage);
 
 /// The CM's messages are under Passage::kNoStream.
 std::map<size_t, Facts> gather_facts(const View& view);

@@ -197,7 +197,10 @@ class Oracle {
     const uint64_t frame = finding.stamp.frame;
     if (has(finding.message, "after the capture point")) {
       // A packet that overtakes another comes out of order too.
-      return any_sending(frame, [&](size_t index) { return is_harmed_after(view_, index); }) ||
+      const auto is_lost_after = [&](size_t index) {
+        return is_harmed_after(view_, index) || carries_overtaken_ack(view_, index);
+      };
+      return any_sending(frame, is_lost_after) ||
              (has(finding.message, "out of order") &&
               facts_.at(passage_in(frame).connection()).late != 0);
     }
