@@ -1,5 +1,5 @@
-// The floor for RoCE on sockets: the GSO trains of WRITEs at path MTU 1024, with one copy and a CRC
-// at each end, and no protocol. Prints the Gb/s of payload.
+// The floor for RoCE on sockets: the GSO trains of WRITEs or READs at path MTU 1024, with one copy
+// and a CRC at each end, and no protocol. Prints the Gb/s of payload.
 
 #include <netinet/udp.h>
 
@@ -17,22 +17,43 @@ namespace {
 
 constexpr size_t kPayload = 1024;
 constexpr size_t kCrc = 4;
-/// A WRITE's first packet has a RETH behind its BTH, and only a train's last may be shorter.
-constexpr size_t kFirstSize = 12 + 16 + kPayload + kCrc;
-constexpr size_t kOtherSize = 12 + kPayload + kCrc;
+constexpr size_t kBth = 12;
+constexpr size_t kReth = 16;
+constexpr size_t kAeth = 4;
+constexpr size_t kOtherSize = kBth + kPayload + kCrc;
+constexpr size_t kRequestSize = kBth + kReth + kCrc;
 constexpr size_t kBurst = 64;
 constexpr uint64_t kWindow = 256;
+
+/// A WRITE's first packet is longer than the others, as are a READ's first and last responses. Only
+/// a train's last may be shorter, so each message takes two trains.
+struct Message {
+  size_t long_packets() const { return is_read ? 2 : 1; }
+  uint16_t long_size() const { return kOtherSize + (is_read ? kAeth : kReth); }
+
+  size_t packets;
+  /// A READ is one burst, and is asked for by a datagram.
+  bool is_read = false;
+};
 
 /// As on the sockets link, the socket is not connected, so that its IPv4 IDs are known.
 class Sender {
  public:
-  Sender(const Endpoint& receiver, size_t packets_in_message) : destination_(receiver.address) {
+  Sender(const Endpoint& receiver, Message message) : destination_(receiver.address) {
     own_.set(SOL_SOCKET, SO_SNDBUF, kSocketBuffer);
     uint8_t* next = wire_.data();
-    for (size_t packet = 0; packet < kBurst; packet += packets_in_message) {
-      add_train(next, kFirstSize, kFirstSize + kOtherSize);
-      add_train(next, kOtherSize, (packets_in_message - 2) * kOtherSize);
+    for (size_t packet = 0; packet < kBurst; packet += message.packets) {
+      add_train(next, message.long_size(),
+                message.long_packets() * message.long_size() + kOtherSize);
+      add_train(next, kOtherSize, (message.packets - message.long_packets() - 1) * kOtherSize);
     }
+  }
+
+  /// Returns how many READ requests have come. Their bytes are not even copied.
+  size_t take_requests() const {
+    std::array<mmsghdr, kWindow / kBurst> requests{};
+    return size_t(std::max(
+        recvmmsg(own_.socket.get(), requests.data(), requests.size(), MSG_DONTWAIT, nullptr), 0));
   }
 
   void send_burst() {
@@ -75,7 +96,7 @@ class Sender {
   Endpoint own_{SOCK_DGRAM, net::IpAddress::any_v4()};
   SocketAddress destination_;
   std::vector<uint8_t> memory_ = std::vector<uint8_t>(kBurst * kPayload, 1);
-  std::vector<uint8_t> wire_ = std::vector<uint8_t>(kBurst * kFirstSize);
+  std::vector<uint8_t> wire_ = std::vector<uint8_t>(kBurst * (kOtherSize + kReth));
   std::vector<Train> trains_{kBurst};
   std::array<mmsghdr, kBurst> messages_{};
   size_t count_ = 0;
@@ -83,13 +104,16 @@ class Sender {
 
 class Receiver {
  public:
-  explicit Receiver(const Endpoint& own) : own_(own) {
+  Receiver(const Endpoint& own, Message message) : own_(own), message_(message) {
     own.set(SOL_UDP, UDP_GRO, 1);
     own.set(SOL_SOCKET, SO_RCVBUF, kSocketBuffer);
     for (size_t index = 0; index < kBatch; ++index) {
       parts_[index] = {&buffers_[index * kLongestTrain], kLongestTrain};
       messages_[index].msg_hdr = {.msg_iov = &parts_[index], .msg_iovlen = 1};
     }
+    if (!message.is_read) return;
+    messages_.front().msg_hdr.msg_name = sender_.data();
+    messages_.front().msg_hdr.msg_namelen = SocketAddress::size();
   }
 
   /// Returns the number of packets.
@@ -98,15 +122,25 @@ class Receiver {
     const int count = recvmmsg(own_.socket.get(), messages_.data(), kBatch, MSG_DONTWAIT, nullptr);
     for (size_t index = 0; index < size_t(std::max(count, 0)); ++index) {
       Reader in({&buffers_[index * kLongestTrain], messages_[index].msg_len});
-      if (in.remaining() % kOtherSize != 0) place(in.take(kFirstSize));
+      while (in.remaining() % kOtherSize != 0) place(in.take(message_.long_size()));
       while (in.remaining() != 0) place(in.take(kOtherSize));
     }
+    if (message_.is_read) request_reads(packets_ / kBurst - before / kBurst);
     return packets_ - before;
   }
 
  private:
   static constexpr size_t kBatch = 8;
   static constexpr size_t kLongestTrain = 64 << 10;
+
+  void request_reads(size_t count) {
+    const std::array<uint8_t, kRequestSize> request{};
+    for (; count != 0; --count) {
+      checked(sendto(own_.socket.get(), request.data(), request.size(), 0, sender_.data(),
+                     SocketAddress::size()),
+              "send");
+    }
+  }
 
   void place(Bytes packet) {
     const uint32_t crc = crc32(packet.first(packet.size() - kCrc));
@@ -116,6 +150,8 @@ class Receiver {
   }
 
   const Endpoint& own_;
+  Message message_;
+  SocketAddress sender_;
   std::vector<uint8_t> memory_ = std::vector<uint8_t>(kBurst * kPayload);
   std::vector<uint8_t> buffers_ = std::vector<uint8_t>(kBatch * kLongestTrain);
   std::array<iovec, kBatch> parts_{};
@@ -123,16 +159,19 @@ class Receiver {
   size_t packets_ = 0;
 };
 
-// The window opens through memory, so not even ACKs are paid for.
-double measure(pid_t peer, const std::string& address, size_t message_size, Duration length) {
+// The window of WRITEs opens through memory, so not even ACKs are paid for.
+double measure(pid_t peer, const std::string& address, Message message, Duration length) {
   const Endpoint own(SOCK_DGRAM, net::IpAddress::parse(address).value());
-  Receiver receiver(own);
+  Receiver receiver(own, message);
   enter_network_of(peer);
-  Sender sender(own, message_size / kPayload);
+  Sender sender(own, message);
   alignas(64) std::atomic<uint64_t> received = 0;
   const std::jthread sending = on_other_core([&](const std::stop_token& stop) {
-    for (uint64_t sent = 0; !stop.stop_requested();) {
-      if (sent + kBurst > received + kWindow) continue;
+    for (uint64_t sent = 0, answered = 0; !stop.stop_requested();) {
+      if (sent + kBurst > answered + kWindow) {
+        answered = message.is_read ? answered + kBurst * sender.take_requests() : received.load();
+        continue;
+      }
       sender.send_burst();
       sent += kBurst;
     }
@@ -148,11 +187,12 @@ double measure(pid_t peer, const std::string& address, size_t message_size, Dura
 
 int main(int argc, char** argv) try {
   using namespace softrnic::bench;
-  const std::map<std::string, size_t> sizes{{"short-between-hosts", 4 << 10},
-                                            {"long-between-hosts", 64 << 10}};
-  CLI::App app("Measures the kernel's UDP with the trains of 4 KiB or 64 KiB RoCE WRITEs.");
+  const std::map<std::string, Message> messages{{"short-between-hosts", {4}},
+                                                {"long-between-hosts", {kBurst}},
+                                                {"reads-between-hosts", {kBurst, true}}};
+  CLI::App app("Measures the kernel's UDP with the trains of RoCE WRITEs or READs.");
   std::string name;
-  app.add_option("TEST", name)->required()->check(CLI::IsMember(sizes));
+  app.add_option("TEST", name)->required()->check(CLI::IsMember(messages));
   pid_t peer = 0;
   app.add_option("--peer", peer, "A process of the sender's host")->required();
   std::string address;
@@ -160,7 +200,7 @@ int main(int argc, char** argv) try {
   double seconds = 1;
   app.add_option("--seconds", seconds)->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
-  fmt::print("{:.3f}\n", measure(peer, address, sizes.at(name), from_seconds(seconds)));
+  fmt::print("{:.3f}\n", measure(peer, address, messages.at(name), from_seconds(seconds)));
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bare_trains: %s\n", error.what());

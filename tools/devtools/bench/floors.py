@@ -60,6 +60,8 @@ RING_FPDUS_1500 = floor("bare FPDUs in place at MTU 1500", "bare_rings", "fpdus-
                         Quantity.BANDWIDTH)
 LONG_TRAINS = floor("bare trains of 64 KiB WRITEs", "bare_trains", "long-between-hosts",
                     Quantity.BANDWIDTH)
+READ_TRAINS = floor("bare trains of 64 KiB READs", "bare_trains", "reads-between-hosts",
+                    Quantity.BANDWIDTH)
 SHORT_TRAINS = floor("bare trains of 4 KiB WRITEs", "bare_trains", "short-between-hosts",
                      Quantity.BANDWIDTH)
 MANY_CONNECTIONS = floor("1000 bare connections", "bare_connections", "", Quantity.BANDWIDTH)

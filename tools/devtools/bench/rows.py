@@ -158,7 +158,7 @@ def beside_floors() -> Iterator[Row]:
     yield row(bandwidth(MEMIF_1500, ROCE), floors.RING_WRITES_1500, at_least(0.75))
     yield row(bandwidth(MEMIF_1500, IWARP), floors.RING_FPDUS_1500, at_least(0.75))
     for program, size, floor in (("ib_write_bw", LARGE, floors.LONG_TRAINS),
-                                 ("ib_read_bw", LARGE, floors.LONG_TRAINS),
+                                 ("ib_read_bw", LARGE, floors.READ_TRAINS),
                                  ("ib_write_bw", 4 << 10, floors.SHORT_TRAINS)):
         yield row(Perftest(VETH, ROCE, program, size)[Quantity.BANDWIDTH], floor, at_least(0.75))
         yield row(Perftest(VETH, IWARP, program, size)[Quantity.BANDWIDTH], floors.VETH_FPDUS,
