@@ -13,13 +13,23 @@
 namespace softrnic::rdma {
 namespace {
 
+/// Has 64 different bytes, at the bottom or the top of the address space.
+struct SmallRegion {
+  explicit SmallRegion(bool at_the_top) : iova(at_the_top ? -memory.size() : 0) {
+    std::iota(memory.begin(), memory.end(), uint8_t{1});
+  }
+
+  KeyTable keys{secure_random};
+  ProtectionDomain domain{keys};
+  std::array<uint8_t, 64> memory{};
+  uint64_t iova;
+  MemoryRegion region{domain, memory, iova, 0};
+};
+
 RC_GTEST_PROP(MemoryRegion, GrantsExactlyTheRangesInsideIt,
               (bool at_the_top, int8_t start, uint8_t length)) {
-  KeyTable keys(secure_random);
-  ProtectionDomain domain(keys);
-  std::array<uint8_t, 64> memory{};
-  const uint64_t iova = at_the_top ? -memory.size() : 0;
-  const MemoryRegion region(domain, memory, iova, 0);
+  const SmallRegion small(at_the_top);
+  const auto& [keys, domain, memory, iova, region] = small;
   const Access access =
       domain.access(region.key(), iova + uint64_t(int64_t{start}), length + 1U, 0);
   RC_ASSERT(bool(access) == (start >= 0 && start + length + 1 <= 64));
@@ -36,12 +46,8 @@ TEST(MemoryRegion, AZeroBasedOneIsAddressedByOffset) {
 
 RC_GTEST_PROP(RangeReader, ReadsJustWhatAGatherWould,
               (bool at_the_top, int8_t start, uint8_t length)) {
-  KeyTable keys(secure_random);
-  ProtectionDomain domain(keys);
-  std::array<uint8_t, 64> memory{};
-  std::iota(memory.begin(), memory.end(), uint8_t{1});
-  const uint64_t iova = at_the_top ? -memory.size() : 0;
-  const MemoryRegion region(domain, memory, iova, 0);
+  const SmallRegion small(at_the_top);
+  const auto& [keys, domain, memory, iova, region] = small;
   const ibv_sge sge{iova + uint64_t(int64_t{start}), length % 80U + 2, region.key()};
   std::vector<uint8_t> gathered(sge.length - 1);
   std::vector<uint8_t> read = gathered;
@@ -52,12 +58,8 @@ RC_GTEST_PROP(RangeReader, ReadsJustWhatAGatherWould,
 
 RC_GTEST_PROP(RangeReader, ReadsMessagesUpToTheFirstThatAGatherWouldRefuse,
               (bool at_the_top, uint8_t length, const std::vector<uint8_t>& starts)) {
-  KeyTable keys(secure_random);
-  ProtectionDomain domain(keys);
-  std::array<uint8_t, 64> memory{};
-  std::iota(memory.begin(), memory.end(), uint8_t{1});
-  const uint64_t iova = at_the_top ? -memory.size() : 0;
-  const MemoryRegion region(domain, memory, iova, 0);
+  const SmallRegion small(at_the_top);
+  const auto& [keys, domain, memory, iova, region] = small;
   const uint32_t size = length % 70U + 1;
   std::deque<ibv_sge> sges;
   std::vector<SendWqe> wqes;
