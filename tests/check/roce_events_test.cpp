@@ -67,6 +67,36 @@ TEST_F(RoceEvents, ALostReadResponseIsAskedForAgain) {
   EXPECT_EQ(outcome.connection().latency.most(), 3 * SimulatedNetwork::kLatency);
 }
 
+TEST_F(RoceEvents, AResponderIsTakenForRxeOnlyIfItHasNeverResumedWithFirst) {
+  connect();
+  for (int read = 0; read < 2; ++read) {
+    lose_next(Opcode::kReadResponseMiddle, Fate::kLostBeforeCapture, 1);
+    perform(IBV_WR_RDMA_READ, 8000);
+  }
+  // Each READ has a First, and another where it is resumed.
+  for (const int skip : {1, 3}) {
+    Script edited = script;
+    edited[script.find(Opcode::kReadResponseFirst, skip)].opcode = Opcode::kReadResponseMiddle;
+    EXPECT_EQ(Outcome(edited.tape()).count(Topic::kResumedRead), skip == 1 ? 1 : 0);
+  }
+}
+
+TEST_F(RoceEvents, APacketThatIsSoundOnlyAtItsSecondSightingIsNoGap) {
+  connect_by_cm();
+  perform_all();
+  perform(IBV_WR_RDMA_WRITE, 10000);
+  Tape twice;
+  for (const Recorded& frame : script.tape().frames)
+    twice.frames.insert(twice.frames.end(), 2, frame);
+  // The packet comes behind the next two, of which the second is the last before the ACK.
+  const auto late = twice.frames.end() - 8;
+  late->bytes.back() ^= 1;
+  std::rotate(late, late + 2, late + 6);
+  const Outcome outcome(twice);
+  EXPECT_EQ(outcome.count(Topic::kIcrc), 1);
+  EXPECT_EQ(outcome.count(Topic::kCaptureGap), 0);
+}
+
 TEST_F(RoceEvents, AnyPacketThatOnlyTheCaptureMissedIsAGap) {
   connect_by_cm();
   perform_all();

@@ -45,6 +45,14 @@ Arrival Exchange::on_request(const RocePacket& packet) {
   return arrival;
 }
 
+// Its first sighting may have been damaged, and so have left a hole. The capture did not miss that.
+void Exchange::on_second_sighting(const RocePacket& packet) {
+  const int64_t position = window_.locate(packet.psn);
+  if (position < window_.retired_end() || window_.find(position) != nullptr) return;
+  if (const auto later = window_.after(position); later != window_.outstanding.end())
+    later->hole_excused = true;
+}
+
 bool Exchange::check_starting_psn(const RocePacket& packet) {
   if (!qp_.connected && !has_requests()) window_.origin = packet.psn;
   if (!qp_.connected || window_.locate(packet.psn) >= 0) return true;
@@ -114,7 +122,10 @@ Arrival Exchange::on_old_request(const RocePacket& packet, int64_t position) {
       fills_hole ? classify_filler(packet, position) : classify_repeat(packet, position, original);
   if (arrival == Arrival::kResent) {
     retries_.on_resend(packet, position, original, fills_hole);
-    if (packet.info().operation == roce::Operation::kRead) resumed_read_ = position;
+    if (packet.info().operation == roce::Operation::kRead) {
+      resumed_read_ = position;
+      resumes_part_way_ = window_.is_within_request(position);
+    }
     qp_.flow.busy_at(packet.stamp.time);
   } else if (arrival == Arrival::kLate) {
     qp_.note(Topic::kReordering, packet, "PSN {} comes after later ones", packet.psn.value());
@@ -180,13 +191,15 @@ void Exchange::on_acknowledgement(const RocePacket& packet, int64_t position) {
 
 // The packet may also be of an earlier response, which has crossed the new request.
 bool Exchange::lacks_first(const RocePacket& packet, int64_t position) const {
-  if (packet.info().has(roce::kFirst) || position == latest_response_ + 1 ||
+  if (packet.info().has(roce::kFirst) || resumes_with_first_ || position == latest_response_ + 1 ||
       !qp_.trusts_repeats_ahead())
     return false;
   std::optional<bool> lacks;
-  // Nothing follows a Last to tell by. Only a silence before it rules out that it was overtaken.
+  // Nothing follows a Last to tell by. Only a silence before it rules out that it was overtaken,
+  // and only on a path that has neither copied a request nor held one back.
   if (packet.info().has(roce::kLast)) {
-    lacks = !qp_.flow.has(Topic::kCaptureGap) && qp_.flow.has(Topic::kTimeout) &&
+    lacks = !qp_.flow.has(Topic::kDuplicate) && !qp_.flow.has(Topic::kReordering) &&
+            !qp_.flow.has(Topic::kCaptureGap) && qp_.flow.has(Topic::kTimeout) &&
             packet.stamp.time - latest_response_time_ >= kCopyWindow;
   }
   look_along(qp_.context.ahead, qp_.flow, packet.stamp.time, [&](const Glance& next, Stamp) {
@@ -206,7 +219,10 @@ Arrival Exchange::on_data_response(const RocePacket& packet, int64_t position) {
              "Linux's rxe",
              packet.label());
   }
-  if (resumed_read_ == position) resumed_read_.reset();
+  if (resumed_read_ == position) {
+    resumes_with_first_ |= resumes_part_way_ && packet.info().has(roce::kFirst);
+    resumed_read_.reset();
+  }
   latest_response_ = position;
   latest_response_time_ = packet.stamp.time;
   if (position < window_.acknowledged && window_.acknowledged != 0)

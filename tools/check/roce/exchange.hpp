@@ -29,6 +29,8 @@ class Exchange {
   /// `hears_peer` says that the capture has any packet from the responder's host to ours.
   void finish(bool hears_peer);
 
+  /// Takes a sound request that counts as a second sighting.
+  void on_second_sighting(const RocePacket& packet);
   /// Notes a request that repeats the one before it.
   void on_copy() { ++unanswered_repeats_; }
   /// Whether a request that came twice accounts for one more response that does.
@@ -113,6 +115,10 @@ class Exchange {
   std::optional<EarlyAck> early_ack_;
   /// The position from which a READ has been asked for again, until its response comes.
   std::optional<int64_t> resumed_read_;
+  /// That position lies within the READ.
+  bool resumes_part_way_ = false;
+  /// The responder has answered such a request with First or Only, as rxe never does.
+  bool resumes_with_first_ = false;
   Duration latest_response_time_{};
   int64_t latest_response_ = 0;
 };

@@ -82,6 +82,12 @@ class RequestWindow {
     return position < end_of(*std::prev(later)) ? &*std::prev(later) : nullptr;
   }
 
+  /// Whether a known request has begun before the position, and reaches to it.
+  bool is_within_request(int64_t position) {
+    if (const SeenRequest* const request = find(position)) return request->position != position;
+    return retired && retired->position < position && position < retired_end();
+  }
+
   /// Returns the request that ends at `position`, or null if it is missing or faulty.
   const SeenRequest* predecessor(int64_t position) {
     const bool is_next = !outstanding.empty() && end_of(outstanding.back()) == position;

@@ -10,6 +10,10 @@ using Icrc = RocePacket::Icrc;
 
 bool is_datagram(const RocePacket& packet) { return service_of(packet.opcode) == Service::kUd; }
 
+bool is_connected_request(const RocePacket& packet) {
+  return !packet.info().is_response() && !is_datagram(packet) && packet.opcode != Opcode::kCnp;
+}
+
 FlowKey key_of(const IpPayload& ip, const RocePacket& packet) {
   return {ip.flow.source, ip.flow.destination, packet.destination_qp, packet.source_qp};
 }
@@ -99,8 +103,7 @@ void RoceTracker::take_packet(const IpPayload& ip, RocePacket& packet) {
   }
   if (packet.destination_qp == roce::cm::kManagementQp && take_management(ip, packet)) return;
 
-  if (flow != nullptr && !packet.info().is_response() && !is_datagram(packet) &&
-      packet.opcode != Opcode::kCnp && flow->exchange.is_restart(packet)) {
+  if (flow != nullptr && is_connected_request(packet) && flow->exchange.is_restart(packet)) {
     table_.release(key_of(ip, packet));
     flow = nullptr;
   }
@@ -129,6 +132,8 @@ void RoceTracker::take_second_sighting(const IpPayload& ip, const RocePacket& pa
     if (RoceFlow* const known = handshakes_.flow_of(message, ip)) flow = known;
     label = fmt::format("CM {}", name_of(message.kind));
     row = {.flags = Row::kCopy};
+  } else if (flow != nullptr && is_connected_request(packet) && can_follow(ip, packet, flow)) {
+    flow->exchange.on_second_sighting(packet);
   }
   ledger_.count_second_sighting(flow != nullptr ? &flow->entry : nullptr, packet.stamp);
   record(ip, packet, flow, label, row);
