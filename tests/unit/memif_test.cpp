@@ -101,8 +101,10 @@ TEST_F(Memif, CarriesEveryFrameInOrderEachWay) {
     std::deque<Frame> on_their_way;
     size_t arrived = 0;
     size_t pushed_back = 0;
+    size_t size = 1;
     for (int round = 0; round < 40'000; ++round) {
-      const size_t size = 1 + random() % (random() % 8 == 0 ? 1000 : 256);
+      // One size often lasts for a lap of the ring.
+      if (random() % 8 == 0) size = 1 + random() % (random() % 8 == 0 ? 1000 : 256);
       std::array<uint8_t*, 8> rooms{writer.reserve(size).data()};
       if (rooms.front() == nullptr) {
         ++pushed_back;

@@ -29,7 +29,9 @@ class HeaderCache {
       const size_t size = size_;
       std::array<uint8_t, kShort> front;
       std::memcpy(front.data(), bytes_.data(), kShort);
-      for (auto room = rooms.begin(); uint8_t* const frame : frames) {
+      auto room = rooms.begin();
+#pragma GCC unroll 4
+      for (uint8_t* const frame : frames) {
         std::memcpy(frame, front.data(), kShort);
         room->payload = frame + size;
         room++->ip_id = 0;

@@ -25,7 +25,9 @@ template <typename End>
 // The first frame to follow ours is, as a rule, an ACK. The peer's reply is close behind it, and we
 // shall answer that with an ACK and a request.
 void Port::expect_exchange(std::span<const Bytes> frames) {
-  for (const uint8_t* const buffer : next_buffers_) RingWriter::claim_front(buffer);
+  for (const uint8_t* const buffer : next_buffers_) {
+    if (buffer != nullptr) RingWriter::claim_front(buffer);
+  }
   next_buffers_.front() = nullptr;
   if (frames.size() == 1) reader_.end.fetch_behind(frames.front());
 }

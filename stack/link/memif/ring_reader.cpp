@@ -15,10 +15,14 @@ std::span<const Bytes> RingReader::receive(Counters& counters) {
   // The slot is fetched beside the index, and not after it.
   __builtin_prefetch(&slot(position_));
   const size_t filled = slots_until_theirs(0);
+  // The compiler would read the members again after each of the slots' atomic fields.
+  const std::span<const Slot> slots = slots_;
+  const std::span<const MutableBytes> regions = regions_;
+  const size_t first = position_;
   size_t count = 0;
   for (size_t bytes = 0; count < std::min(filled, kBurst) && bytes < kBurstBytes; ++count) {
-    const Slot& next = slot(position_ + count);
-    const Bytes frame = buffer(next, next.length);
+    const Slot& next = slots[(first + count) & (slots.size() - 1)];
+    const Bytes frame = find_in(regions, next.region, next.offset, next.length);
     if (frame.empty() || (next.flags & Slot::kContinues) != 0) [[unlikely]] {
       if (count == 0) return join_frame(filled, counters);
       break;

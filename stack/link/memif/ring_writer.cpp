@@ -10,13 +10,11 @@ namespace softrnic::link::memif {
 
 RingWriter::RingWriter(const std::shared_ptr<const Connection>& connection)
     : RingEnd(connection, connection->is_client ? connection->to_server : connection->to_client),
-      rooms_(slots_.size()) {}
+      buffers_(slots_.size()) {}
 
 MutableBytes RingWriter::reserve(size_t size) {
-  if (position_ + kSlotsAhead / 2 < claimed_) [[likely]] {
-    if (const MutableBytes room = claimed_room(position_); size <= room.size()) [[likely]]
-      return room.first(reserved_ = size);
-  }
+  if (position_ + kSlotsAhead / 2 < claimed_ && size <= least_room_) [[likely]]
+    return {known_buffers(position_, claimed_).front(), reserved_ = size};
   return reserve_after_a_look(size);
 }
 
@@ -47,12 +45,10 @@ size_t RingWriter::extend_reservation(std::span<uint8_t*> frames) {
   const size_t most = std::min({frames.size(), kBurst - (position_ - published_),
                                 (kBurstBytes - unpublished_bytes_ - 1) / reserved_ + 1});
   claim_lines_before(position_ + most + kSlotsAhead);
-  const size_t limit = std::min(most, claimed_ - position_);
-  const size_t first = position_;
-  size_t count = 1;
-  for (; count < limit && claimed_room(first + count).size() >= reserved_; ++count)
-    frames[count] = claimed_room(first + count).data();
-  return count;
+  if (reserved_ > least_room_) return 1;
+  const auto buffers = known_buffers(position_, std::min(position_ + most, claimed_));
+  std::memcpy(frames.data(), buffers.data(), buffers.size_bytes());
+  return buffers.size();
 }
 
 void RingWriter::commit(Counters& counters, size_t count) {
@@ -73,15 +69,21 @@ void RingWriter::claim_lines_before(size_t position) {
   const size_t last = std::min(position, end_);
   // softrnic gives each slot its buffer once and for all.
   const size_t last_unknown = peer_is_softrnic_ ? std::min(last, slots_.size()) : last;
-  for (size_t next = claimed_; next < last_unknown; ++next)
-    rooms_[next & (slots_.size() - 1)] = room_in(slot(next));
-  for (size_t next = std::max(claimed_, position_); next < last; ++next)
-    claim_front(claimed_room(next).data());
+  for (size_t next = claimed_; next < last_unknown; ++next) {
+    const MutableBytes room = room_in(slot(next));
+    buffers_[next & (slots_.size() - 1)] = room.data();
+    least_room_ = std::min(least_room_, room.size());
+  }
+  for (size_t next = std::max(claimed_, position_); next < last && least_room_ != 0;) {
+    const auto buffers = known_buffers(next, last);
+#pragma GCC unroll 4
+    for (const uint8_t* const buffer : buffers) claim_front(buffer);
+    next += buffers.size();
+  }
   claimed_ = std::max(claimed_, last);
 }
 
 void RingWriter::claim_front(const uint8_t* buffer) {
-  if (buffer == nullptr) return;
   prefetch_for_writing(buffer);
   prefetch_for_writing(buffer + kCacheLine);
 }
@@ -89,8 +91,14 @@ void RingWriter::claim_front(const uint8_t* buffer) {
 // A slot that does not change stays in the reader's cache.
 void RingWriter::fill_slots(size_t count, size_t length, uint16_t flags) {
   const std::span<Slot> slots = slots_;
-  const size_t end = position_ + count;
-  for (size_t next = std::exchange(position_, end); next != end; ++next) {
+  const size_t first = std::exchange(position_, position_ + count);
+  if (length != same_length_ || flags != 0) {
+    same_length_ = length;
+    same_since_ = flags == 0 ? first : position_;
+  }
+  // softrnic's reader leaves such a slot as it is, so after a lap they are all right already.
+  if (peer_is_softrnic_ && first >= same_since_ + slots.size()) return;
+  for (size_t next = first, end = position_; next != end; ++next) {
     Slot& filled = slots[next & (slots.size() - 1)];
     if (filled.length != uint32_t(length)) filled.length = uint32_t(length);
     if (filled.flags != flags) filled.flags = flags;

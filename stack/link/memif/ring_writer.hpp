@@ -50,8 +50,10 @@ class RingWriter : public RingEnd {
     end_ = std::max(end_, position_ + slots_until_theirs(is_client_ ? slots_.size() : 0));
   }
   void claim_lines_before(size_t position);
-  MutableBytes claimed_room(size_t position) const {
-    return rooms_[position & (slots_.size() - 1)];
+  /// Returns the buffers of the slots from `first` on, up to `last` or to the ring's end.
+  std::span<uint8_t* const> known_buffers(size_t first, size_t last) const {
+    const auto rest = std::span(buffers_).subspan(first & (slots_.size() - 1));
+    return rest.first(std::min(rest.size(), last - first));
   }
   void fill_slots(size_t count, size_t length, uint16_t flags);
   MutableBytes reserve_after_a_look(size_t size);
@@ -60,9 +62,14 @@ class RingWriter : public RingEnd {
 
   /// The slots up to here are known to be empty.
   size_t end_ = 0;
-  /// The front lines of the buffers up to here have been asked for, and `rooms_` has them.
+  /// The front lines of the buffers up to here have been asked for, and `buffers_` has them.
   size_t claimed_ = 0;
-  std::vector<MutableBytes> rooms_;
+  std::vector<uint8_t*> buffers_;
+  /// None of those has less room than this.
+  size_t least_room_ = SIZE_MAX;
+  /// Each slot from that position on has been given this length, and no flag.
+  size_t same_since_ = 0;
+  size_t same_length_ = 0;
   size_t unpublished_bytes_ = 0;
   /// This is the size of the frame that is reserved in a slot, or 0 if that is in `apart_`.
   size_t reserved_ = 0;
