@@ -45,7 +45,7 @@ class Outbox {
     headers.destination_qp = path.remote_qp;
     const MutableBytes packet(room.payload, size);
     if (!fill(write_packet(packet, headers, payload_size))) return false;
-    path.icrc.seal(packet, room.ip_id);
+    path.icrc.seal(packet, room.ip_id, headers.congestion);
     sender_.commit();
     ++sent_;
     bytes_ += size;

@@ -59,9 +59,8 @@ void store_icrc(MutableBytes packet, uint32_t icrc) {
 }
 
 /// Returns the flips that turn the BTH's congestion byte into ones.
-uint64_t mask_congestion(Bytes packet) {
-  return uint64_t{uint8_t(~packet[kCongestionOffset])} << 8 * kCongestionOffset;
-}
+uint64_t mask_congestion(uint8_t byte) { return uint64_t{uint8_t(~byte)} << 8 * kCongestionOffset; }
+uint64_t mask_congestion(Bytes packet) { return mask_congestion(packet[kCongestionOffset]); }
 
 uint32_t compute(Bytes packet, const net::Flow& flow, uint16_t ip_id, uint16_t ip_flags) {
   if (!flow.source.is_v4()) {
@@ -137,8 +136,11 @@ uint32_t icrc_error(const net::Datagram& datagram) {
          compute(datagram.payload, datagram.flow, datagram.ip_id, datagram.ip_flags);
 }
 
+IcrcPrefix::IcrcPrefix() : size_terms_(kIpv6SizeTerms.data()) {}
+
 [[gnu::noinline]] IcrcPrefix::IcrcPrefix(const net::Flow& flow)
-    : register_(flow.source.is_v4() ? register_behind_ipv4(flow) : register_behind_ipv6(flow, 0)),
+    : size_terms_((flow.source.is_v4() ? kIpv4SizeTerms : kIpv6SizeTerms).data()),
+      register_(flow.source.is_v4() ? register_behind_ipv4(flow) : register_behind_ipv6(flow, 0)),
       is_v4_(flow.source.is_v4()),
       method_(fastest_crc_method()) {}
 
@@ -147,21 +149,21 @@ uint32_t IcrcPrefix::id_term(uint16_t ip_id) const {
 }
 
 uint32_t IcrcPrefix::register_for(size_t size, uint16_t ip_id) const {
-  return register_ ^ (is_v4_ ? kIpv4SizeTerms : kIpv6SizeTerms)[size / 4] ^ id_term(ip_id);
+  return register_ ^ size_terms_[size / 4] ^ id_term(ip_id);
 }
 
-uint32_t IcrcPrefix::compute(Bytes packet, uint16_t ip_id) const {
+uint32_t IcrcPrefix::compute(Bytes packet, uint16_t ip_id, uint8_t congestion) const {
   return crc32_flipped(without_icrc(packet),
-                       mask_congestion(packet) | register_for(packet.size(), ip_id), method_);
+                       mask_congestion(congestion) | register_for(packet.size(), ip_id), method_);
 }
 
-void IcrcPrefix::seal(MutableBytes packet, uint16_t ip_id) const {
-  store_icrc(packet, compute(packet, ip_id));
+void IcrcPrefix::seal(MutableBytes packet, uint16_t ip_id, uint8_t congestion) const {
+  store_icrc(packet, compute(packet, ip_id, congestion));
 }
 
 [[gnu::flatten, gnu::noinline]] void IcrcPrefix::seal_all(std::span<const net::Room> rooms,
                                                           size_t size) const {
-  const uint64_t flips = uint64_t{0xff} << 8 * kCongestionOffset | register_for(size, 0);
+  const uint64_t flips = mask_congestion(0) | register_for(size, 0);
   const CrcMethod method = method_;
   for (; rooms.size() >= 4; rooms = rooms.subspan(4)) {
     const Four<uint8_t*> fronts{rooms[0].payload, rooms[1].payload, rooms[2].payload,
@@ -173,7 +175,7 @@ void IcrcPrefix::seal(MutableBytes packet, uint16_t ip_id) const {
 #pragma GCC unroll 4
     for (size_t index = 0; index < 4; ++index) store_icrc({fronts[index], size}, icrcs[index]);
   }
-  for (const net::Room& room : rooms) seal({room.payload, size}, room.ip_id);
+  for (const net::Room& room : rooms) seal({room.payload, size}, room.ip_id, 0);
 }
 
 RunningCrc IcrcPrefix::begin(Bytes packet, uint16_t ip_id) const {
@@ -187,7 +189,8 @@ void IcrcPrefix::seal(MutableBytes packet, const RunningCrc& crc) {
 }
 
 uint32_t IcrcPrefix::error(Bytes packet, uint16_t ip_id) const {
-  return boost::endian::load_little_u32(packet.last(kIcrcSize).data()) ^ compute(packet, ip_id);
+  return boost::endian::load_little_u32(packet.last(kIcrcSize).data()) ^
+         compute(packet, ip_id, packet[kCongestionOffset]);
 }
 
 size_t IcrcPrefix::count_right(const Four<const uint8_t*>& fronts, size_t size,

@@ -24,11 +24,12 @@ class IcrcPrefix {
     return packet_size % 4 == 0 && packet_size >= kBthSize + kIcrcSize && packet_size < kSizeLimit;
   }
 
-  IcrcPrefix() = default;
+  /// This is for packets that never reach a wire.
+  IcrcPrefix();
   explicit IcrcPrefix(const net::Flow& flow);
 
-  /// Each takes a packet whose size the prefix `suits`.
-  void seal(MutableBytes packet, uint16_t ip_id) const;
+  /// Each takes a packet whose size the prefix `suits`. `congestion` is that byte of its BTH.
+  void seal(MutableBytes packet, uint16_t ip_id, uint8_t congestion) const;
   uint32_t error(Bytes packet, uint16_t ip_id) const;
   bool verify(Bytes packet, uint16_t ip_id) const { return error(packet, ip_id) == 0; }
   /// Verifies packets of one size. Returns how many come before the first that is wrong.
@@ -44,8 +45,10 @@ class IcrcPrefix {
  private:
   uint32_t id_term(uint16_t ip_id) const;
   uint32_t register_for(size_t size, uint16_t ip_id) const;
-  uint32_t compute(Bytes packet, uint16_t ip_id) const;
+  uint32_t compute(Bytes packet, uint16_t ip_id, uint8_t congestion) const;
 
+  /// These say what each size adds to the register, under the flow's IP version.
+  const uint32_t* size_terms_;
   /// This is for an empty payload and IPv4 ID 0.
   uint32_t register_ = 0;
   bool is_v4_ = false;

@@ -94,6 +94,23 @@ TEST_F(FastRecovery, TheEarlyTimerFollowsARoundTripThatHasGrown) {
   EXPECT_THAT(spurious, testing::AllOf(testing::Gt(0), testing::Lt(10)));
 }
 
+TEST_F(FastRecovery, TheEarlyTimerMeasuresAtOnceOnlyAfterAResend) {
+  roce::EarlyTimer timer;
+  const Time now = network.now();
+  const auto wait_after = [&](uint64_t number, Duration round_trip) {
+    timer.on_sent(number, now);
+    timer.on_acknowledged_before(number + 1, now + round_trip);
+    timer.start(now);
+    return timer.deadline() - now;
+  };
+  const Duration first = wait_after(0, 1ms);
+  EXPECT_EQ(wait_after(1, 10ms), first);
+  timer.on_resent();
+  const Duration second = wait_after(2, 10ms);
+  EXPECT_GT(second, first);
+  EXPECT_GT(wait_after(10, 100ms), second);
+}
+
 TEST_F(FastRecovery, WaitsForTheTimeOutOnAPathWithoutRecentLoss) {
   connect_and_learn();
   network.run_for(roce::Peer::kLossMemory);

@@ -85,7 +85,7 @@ class Instructions(Experiment):
         return f"DPDK {self.transport} loop, {self.burst} at a time"
 
     def sample(self, rig: Rig) -> Sample:
-        rounds = 500 if self.burst > 1 else 4000
+        rounds = 500 if self.burst > 1 else 16000
         more = self.count(rig, 3 * rounds) - self.count(rig, rounds)
         return {Quantity.INSTRUCTIONS: more / (2 * rounds * self.burst)}
 
