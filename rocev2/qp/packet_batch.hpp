@@ -33,8 +33,8 @@ class PacketBatch {
     if (payload_size >= RunningCrc::kLeastPayload)
       return fill_long<kOpcode>(payload_size, describe, read);
     const size_t copied = reader.read_messages(
-        wqes.subspan(first_, rooms_.size()), payload_size, [rooms = rooms_.data()](size_t index) {
-          return rooms[index].payload + info_of(kOpcode).header_size;
+        wqes.subspan(first_, rooms_.size()), payload_size, [room = rooms_.begin()]() mutable {
+          return room++->payload + info_of(kOpcode).header_size;
         });
     return fill_short<kOpcode>(payload_size, describe, read, copied);
   }

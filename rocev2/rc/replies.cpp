@@ -103,8 +103,8 @@ uint32_t Replies::send_middle(Reply& reply, uint32_t most, Outbox& out) {
   };
   const auto fill = [&](const PacketBatch& batch) {
     rdma::RangeReader reader(
-        qp_.remote_access(run.lkey, run.addr, run.length, IBV_ACCESS_REMOTE_READ), run.lkey,
-        run.addr);
+        {qp_.remote_access(run.lkey, run.addr, run.length, IBV_ACCESS_REMOTE_READ), run.lkey,
+         run.addr});
     return batch.fill<kOpcode>(size, describe,
                                [&](MutableBytes payload, size_t index, RunningCrc* crc) {
                                  return reader.read(run, index * size, payload, crc);

@@ -31,13 +31,25 @@ bool is_plain(const rdma::SendWqe& wqe) {
   return wqe.sge_count <= 1 && (wqe.flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED)) == 0;
 }
 
-bool is_like(const rdma::SendWqe& wqe, const rdma::SendWqe& model) {
-  return wqe.opcode == model.opcode && wqe.length == model.length && is_plain(wqe);
-}
+/// Requests that have the same shape can leave in one run.
+struct Shape {
+  explicit Shape(const rdma::SendWqe& wqe)
+      : kind(both(wqe.opcode, wqe.flags)), extent(both(wqe.length, wqe.sge_count)) {}
+  bool fits(const rdma::SendWqe& wqe) const {
+    const Shape other(wqe);
+    return ((other.kind ^ kind) & ~both(0, IBV_SEND_SIGNALED)) == 0 && other.extent == extent;
+  }
+
+  /// Two fields that lie side by side are loaded in one step.
+  static uint64_t both(uint32_t first, uint32_t second) { return first | uint64_t{second} << 32; }
+
+  uint64_t kind;
+  uint64_t extent;
+};
 
 std::span<rdma::SendWqe> alike_front(std::span<rdma::SendWqe> wqes) {
-  const auto is_alike = [&](const rdma::SendWqe& wqe) { return is_like(wqe, wqes.front()); };
-  return {wqes.begin(), std::find_if_not(wqes.begin() + 1, wqes.end(), is_alike)};
+  const auto fits = [shape = Shape(wqes.front())](const auto& wqe) { return shape.fits(wqe); };
+  return {wqes.begin(), std::find_if_not(wqes.begin() + 1, wqes.end(), fits)};
 }
 
 }  // namespace
@@ -200,10 +212,15 @@ void Requester::on_fetched(const Packet& response, Time now) {
 // Any response acknowledges the SENDs and WRITEs before it. If it passes a READ or atomic, the
 // response to that was lost, and this returns false.
 bool Requester::acknowledge_before(uint64_t number, Time now) {
-  constexpr uint64_t kMany = 8;
-  uint64_t reached = number > acknowledged_ + kMany ? pass_unsignalled(number) : acknowledged_;
+  uint64_t reached = acknowledged_;
   while (reached < number && !sends_.front().is_answered()) {
-    const uint64_t end = end_of(sends_.front());
+    const rdma::SendWqe& oldest = sends_.front();
+    if (oldest.unsignalled_run != 0 && oldest.position + oldest.unsignalled_run <= number) {
+      reached = oldest.position + oldest.unsignalled_run;
+      qp_.complete_unsignalled_run();
+      continue;
+    }
+    const uint64_t end = end_of(oldest);
     reached = std::min(number, end);
     if (reached == end) qp_.complete_send();
   }
@@ -211,13 +228,6 @@ bool Requester::acknowledge_before(uint64_t number, Time now) {
   if (reached == number) return true;
   on_gap(now);
   return false;
-}
-
-// Returns how far that has come. The WQE that has the packet before `number` is left in the queue.
-[[gnu::noinline]] uint64_t Requester::pass_unsignalled(uint64_t number) {
-  qp_.complete_unsignalled(
-      [&](const rdma::SendWqe& wqe) { return !wqe.is_answered() && end_of(wqe) < number; });
-  return std::max(acknowledged_, sends_.front().position);
 }
 
 void Requester::advance_to(uint64_t number, Time now) {
@@ -338,7 +348,7 @@ uint32_t Requester::send_from(rdma::SendWqe& wqe, uint32_t most, Outbox& out) {
 
 template <Opcode kOpcode>
 uint32_t Requester::send_whole(rdma::SendWqe& wqe, uint32_t most, Outbox& out) {
-  if (cursor_ + 1 != sends_.tail() && is_like(sends_[cursor_ + 1], wqe))
+  if (cursor_ + 1 != sends_.tail() && Shape(wqe).fits(sends_[cursor_ + 1]))
     return send_alike<kOpcode>(wqe, most, out);
   assign(wqe, 1);
   Headers headers{.opcode = kOpcode, .psn = first_psn_ + next_};
@@ -396,9 +406,11 @@ uint32_t Requester::send_alike(rdma::SendWqe& model, uint32_t most, Outbox& out)
   const uint32_t count = out.send_run(path_, packet_size(kOpcode, size), limit, fill);
 
   since_ack_request_ = uint32_t(cadence.unasked_after(count));
-  if (const auto first = cadence.first_to_ask(count)) early_.on_sent(next_ + *first, out.now());
+  const std::optional<size_t> first_to_ask = cadence.first_to_ask(count);
+  if (first_to_ask) early_.on_sent(next_ + *first_to_ask, out.now());
   sent_ = next_ += count;
   if (kAreWhole) {
+    model.unsignalled_run = first_to_ask.value_or(count);
     assigned_ += count;
     started_ = cursor_ += count;
   }

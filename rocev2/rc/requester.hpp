@@ -43,7 +43,6 @@ class Requester {
   void on_error_nak(NakCode code);
   void on_fetched(const Packet& response, Time now);
   bool acknowledge_before(uint64_t number, Time now);
-  uint64_t pass_unsignalled(uint64_t number);
   void advance_to(uint64_t number, Time now);
 
   void learn_from_ack(uint64_t end);

@@ -69,7 +69,7 @@ size_t Responder::on_run(const Run& run, Time now) {
     case Opcode::kSendOnly:
       return carry_out_all<Opcode::kSendOnly>(run, now);
     case Opcode::kWriteOnly:
-      return carry_out_all<Opcode::kWriteOnly>(run, now);
+      return carry_out_writes(run, now);
     case Opcode::kSendMiddle:
       return carry_out_all<Opcode::kSendMiddle>(run, now);
     case Opcode::kWriteMiddle:
@@ -86,6 +86,43 @@ size_t Responder::carry_out_all(const Run& run, Time now) {
         return request.psn == expected_psn_ && qp_.state() != IBV_QPS_ERR;
       },
       [this, now](const Packet& request) { carry_out(request, now); });
+}
+
+// Once a WRITE of the run has passed the checks, only the RETH can be wrong with another. So those
+// to the same key are just placed, and the sequence moves past them together.
+size_t Responder::carry_out_writes(const Run& run, Time now) {
+  rdma::KeyRange range;
+  bool opens_range = run.has_followers();
+  uint32_t placed = 0;
+  bool any_asks = false;
+  const auto advance_past_placed = [&] {
+    if (placed != 0)
+      advance_past_writes(std::exchange(placed, 0), std::exchange(any_asks, false), now);
+  };
+  const size_t taken = run.take_while<Opcode::kWriteOnly>(
+      [&](const Packet& write) {
+        return write.psn == expected_psn_ + placed && qp_.state() != IBV_QPS_ERR;
+      },
+      [&](const Packet& write) {
+        const auto& [address, key, length] = write.remote;
+        if (length == write.payload.size() && range.write(key, address, write.payload)) {
+          ++placed;
+          any_asks |= write.ack_request;
+          return;
+        }
+        advance_past_placed();
+        carry_out(write, now);
+        if (std::exchange(opens_range, false)) range = qp_.remote_write_range(key);
+      });
+  advance_past_placed();
+  return taken;
+}
+
+void Responder::advance_past_writes(uint32_t count, bool any_asks, Time now) {
+  qp_.count(rdma::PortCounter::kWriteRequests, count);
+  expected_psn_ = expected_psn_ + (count - 1);
+  msn_ += count - 1;
+  advance({{.opcode = Opcode::kWriteOnly, .ack_request = any_asks}}, now);
 }
 
 void Responder::carry_out(const Packet& request, Time now) {

@@ -55,6 +55,8 @@ class Responder {
 
   template <Opcode kOpcode>
   [[gnu::flatten, gnu::noinline]] size_t carry_out_all(const Run& run, Time now);
+  [[gnu::flatten, gnu::noinline]] size_t carry_out_writes(const Run& run, Time now);
+  void advance_past_writes(uint32_t count, bool any_asks, Time now);
   void carry_out(const Packet& request, Time now);
   void catch_up(Time now);
 

@@ -14,6 +14,7 @@ class Run {
       : first_(first), burst_(burst), prefix_(prefix) {}
 
   Opcode opcode() const { return Opcode(first_.payload.front()); }
+  bool has_followers() const { return !burst_.rest.empty(); }
 
   /// Gives `take` each packet up to the first that the QP does not expect, and returns their
   /// number. The run has `kOpcode`, so the compiler drops whatever checks that settles.

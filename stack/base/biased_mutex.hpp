@@ -47,11 +47,14 @@ class BiasedMutex {
   /// A holder that has the bias may leave a mark, which lasts until any thread next calls `lock`.
   void leave_mark(const void* mark) { owner_.load(std::memory_order_relaxed)->mark = mark; }
   /// Runs `step` under the mutex and returns its result, if this thread's mark is still there. So
-  /// the step finds all as the thread has left it. Otherwise this returns false.
-  template <typename Step>
+  /// the step finds all as the thread has left it. Otherwise this returns false. A `Guard` exists
+  /// from before the mutex is taken until after.
+  template <typename Guard, typename Step>
   bool resume(const void* mark, Step step) {
     Owner* const owner = owner_.load(std::memory_order_acquire);
-    if (owner == nullptr || !owner->enter()) return false;
+    if (owner == nullptr) return false;
+    [[maybe_unused]] const Guard guard;
+    if (!owner->enter()) return false;
     const bool result = owner->mark == mark && step();
     owner->leave();
     return result;

@@ -53,8 +53,9 @@ class DeferSignals {
   }
   static void set_depth(unsigned depth) {
     store_depth(depth);
-    if (state_.pending.load(std::memory_order_relaxed) != 0 && depth == 0) [[unlikely]]
-      send_pending();
+    if (state_.pending.load(std::memory_order_relaxed) == 0) [[likely]]
+      return;
+    if (depth == 0) send_pending();
   }
   static void send_pending();
 

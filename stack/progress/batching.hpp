@@ -37,7 +37,7 @@ class Batching {
   bool holds(Post post, bool is_driving, ReadClock clock) {
     ++posts_;
     if (is_driving && (waiting_ != 0 || post.backlog >= kPostsInAStream || had_long_run_)) {
-      if (++waiting_ < longest_batch(post.is_awaited)) return true;
+      if (++waiting_ < (post.is_awaited ? 2 * kPostsInAStream : kLongestBatch)) return true;
       is_streaming_ = rapid_posts_ >= kPostsInAStream;
       return false;
     }
@@ -49,8 +49,9 @@ class Batching {
   }
 
   bool is_holding() const { return waiting_ != 0; }
-  /// Where posts are being held: whether `holds` would hold one more, and what it would do then.
-  bool would_hold(bool is_awaited) const { return waiting_ + 1 < longest_batch(is_awaited); }
+  /// Where posts are being held: whether `holds` would hold one more that is not awaited, and what
+  /// it would do then.
+  bool has_room() const { return waiting_ < kLongestBatch - 1; }
   void hold() {
     ++posts_;
     ++waiting_;
@@ -76,10 +77,6 @@ class Batching {
   static constexpr size_t kMostRapidPosts = 4 * kPostsInAStream;
   /// After this many posts between two polls, the next post is taken to begin as many.
   static constexpr size_t kLongRun = 4 * kPostsInAStream;
-
-  static size_t longest_batch(bool is_awaited) {
-    return is_awaited ? 2 * kPostsInAStream : kLongestBatch;
-  }
 
   Duration rapid_gap_;
   size_t waiting_ = 0;

@@ -11,6 +11,7 @@
 #include "stack/base/slowness.hpp"
 #include "stack/base/timers.hpp"
 #include "stack/memory/gate.hpp"
+#include "stack/memory/signal_deferral.hpp"
 #include "stack/progress/batching.hpp"
 #include "stack/progress/crowding.hpp"
 #include "stack/progress/idling.hpp"
@@ -93,14 +94,14 @@ class Worker {
   bool can_offer_batch() const { return batching_.is_holding() && mutex().is_biased(); }
   /// That post must have woken the `queue`.
   void offer_batch(const void* queue) { mutex().leave_mark(queue); }
-  /// Calls `post(may_be_awaited)`, and returns its result, if the batch has room and nothing else
-  /// has happened since it was offered. Otherwise this returns false. The caller does not hold the
-  /// lock.
-  template <typename Post>
-  bool join_batch(const void* queue, Post post) {
-    return mutex().resume(queue, [&] {
-      if (!batching_.would_hold(false) || !post(batching_.would_hold(true))) return false;
+  /// Calls `post()` and returns true if the batch has room, nothing else has happened since it was
+  /// offered, and `can_post()` holds. The post must be none that `is_awaited`. The caller does not
+  /// hold the lock.
+  bool join_batch(const void* queue, auto can_post, auto post) {
+    return mutex().resume<memory::DeferSignals>(queue, [&] {
+      if (!batching_.has_room() || !can_post()) return false;
       batching_.hold();
+      post();
       return true;
     });
   }

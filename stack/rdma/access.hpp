@@ -66,6 +66,22 @@ struct Access {
   AccessFault update(uint64_t& original, const std::function<uint64_t(uint64_t)>& next) const;
 };
 
+/// All the memory that a key stands for. It lasts while its holder keeps a shard's lock.
+struct KeyRange {
+  /// Returns false if the bytes are not for this range, or cannot be written there.
+  bool write(uint32_t its_key, uint64_t address, Bytes from) const {
+    // An address below the range wraps to beyond its end.
+    const uint64_t start = address - iova;
+    const size_t size = access.memory.size();
+    return its_key == key && start < size && from.size() <= size - start &&
+           access.write(start, from) == AccessFault::kNone;
+  }
+
+  Access access;
+  uint32_t key = 0;
+  uint64_t iova = 0;
+};
+
 /// Faults the pages in. Returns false unless all are mapped, and may be used in that way.
 bool page_in(Bytes memory, bool writable);
 

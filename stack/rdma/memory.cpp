@@ -131,10 +131,15 @@ AccessFault ProtectionDomain::gather(SgeList list, uint64_t offset, MutableBytes
   return access(sge.lkey, sge.addr, sge.length, 0, 0, Order::kRelaxed).read(offset, to, crc);
 }
 
-RangeReader ProtectionDomain::open_reader(uint32_t key) const {
+KeyRange ProtectionDomain::access_all(uint32_t key, unsigned rights, uint32_t qp,
+                                      Order order) const {
   const Grant* const grant = keys_.find(key);
   if (grant == nullptr) return {};
-  return {access(key, grant->iova, grant->length, 0), key, grant->iova};
+  return {access(key, grant->iova, grant->length, rights, qp, order), key, grant->iova};
+}
+
+RangeReader ProtectionDomain::open_reader(uint32_t key) const {
+  return RangeReader(access_all(key, 0));
 }
 
 AccessFault ProtectionDomain::scatter(SgeList list, uint64_t offset, Bytes from,

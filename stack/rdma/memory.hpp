@@ -50,7 +50,8 @@ struct Grant {
   Grant* next = nullptr;
 
   bool covers(uint64_t start, uint64_t size) const {
-    return start >= iova && start - iova <= length && size <= length - (start - iova);
+    // A start below the range wraps to beyond its end.
+    return size <= length && start - iova <= length - size;
   }
   /// Puts the key out of use. A window lets go of its region.
   void revoke();
@@ -97,8 +98,8 @@ class KeyTable {
 
 using SgeList = std::span<const ibv_sge>;
 
-/// Keys are checked afresh for every packet, or for a batch that is built in one go. So a key stops
-/// working the moment it is deregistered.
+/// Keys are checked afresh for every packet, or for a batch that is built or placed in one go. So a
+/// key stops working the moment it is deregistered.
 class ProtectionDomain {
  public:
   explicit ProtectionDomain(KeyTable& keys) : keys_(keys) {}
@@ -109,6 +110,9 @@ class ProtectionDomain {
   /// A region is written in that `order`, unless it has relaxed ordering.
   Access access(uint32_t key, uint64_t iova, uint64_t length, unsigned rights, uint32_t qp = 0,
                 Order order = Order::kLastByteLast) const;
+  /// The same for all of the key's range, which is empty if the access is denied.
+  KeyRange access_all(uint32_t key, unsigned rights, uint32_t qp = 0,
+                      Order order = Order::kLastByteLast) const;
   AccessFault check(SgeList list, unsigned rights) const;
   /// Copies part of the message that `list` describes. The part must lie within the message.
   AccessFault gather(SgeList list, uint64_t offset, MutableBytes to,

@@ -193,23 +193,19 @@ std::optional<Refusal> QueuePair::post(const ibv_send_wr& request) {
   for (; early_sends_ != 0; --early_sends_) sends_.push();
 }
 
-bool QueuePair::is_data(ibv_wr_opcode opcode) const {
-  return unsigned(opcode) <= IBV_WR_SEND_WITH_IMM && (opcodes_ & opcode_set(opcode)) != 0;
+bool QueuePair::is_connected_data(ibv_wr_opcode opcode) const {
+  return unsigned(opcode) <= IBV_WR_SEND_WITH_IMM && (opcodes_ >> opcode & 1) != 0 &&
+         setup_.type != IBV_QPT_UD;
 }
 
-bool QueuePair::post_plain(const ibv_send_wr& request, bool may_end_unsignalled_run) {
-  const uint32_t signals = signals_with(request);
-  if (ends_run(signals) && !may_end_unsignalled_run) return false;
-  const bool is_plain = request.num_sge == 1 && (request.send_flags & IBV_SEND_INLINE) == 0;
-  if (!is_plain || !is_data(request.opcode) || sends_.post_data(request)) return false;
-  latest_signals_ = signals;
-  record_.sends_queued = uint32_t(sends_.size());
-  return true;
+bool QueuePair::expect_repeats() {
+  return state() == IBV_QPS_RTS && early_sends_ == 0 &&
+         is_connected_data(sends_[sends_.tail() - 1].opcode) && sends_.expect_repeats();
 }
 
 std::optional<Refusal> QueuePair::enqueue(const ibv_send_wr& request) {
-  latest_signals_ = signals_with(request);
-  if (is_data(request.opcode) && setup_.type != IBV_QPT_UD) [[likely]]
+  latest_signals_ = 2 * latest_signals_ + (request.send_flags / IBV_SEND_SIGNALED & 1);
+  if (is_connected_data(request.opcode)) [[likely]]
     return sends_.post_data(request);
   return enqueue_other(request);
 }
@@ -375,6 +371,15 @@ void QueuePair::complete_send(ibv_wc_status status) {
     if (!fits) on_overflow();
   }
   sends_.pop();
+  record_.sends_queued = uint32_t(sends_.size());
+}
+
+void QueuePair::complete_unsignalled_run() {
+  const uint64_t count = sends_.front().unsignalled_run;
+  record_.totals.sends += count;
+  record_.totals.send_bytes += count * sends_.front().length;
+  unsignalled_ += uint32_t(count);
+  sends_.pop(count);
   record_.sends_queued = uint32_t(sends_.size());
 }
 

@@ -82,17 +82,20 @@ class QueuePair {
   std::optional<Refusal> post(const ibv_send_wr& request);
   /// Takes all the requests or none.
   std::optional<Refusal> post_all(std::span<const ibv_send_wr> requests);
-  bool takes_plain_sends() const {
-    return state() == IBV_QPS_RTS && early_sends_ == 0 && setup_.type != IBV_QPT_UD;
+  /// A send has just been queued. Returns whether it is a SEND or WRITE that can be repeated.
+  bool expect_repeats();
+  /// If it is, and nothing else has happened since, a request of the same kind needs none of the
+  /// QP's checks. This is false for any other, and for one that `post` would refuse.
+  bool can_repeat(const ibv_send_wr& request) const { return sends_.can_repeat(request); }
+  void repeat(const ibv_send_wr& request) {
+    ++record_.sends_queued;
+    sends_.repeat(request);
   }
-  /// If the QP does, and is awake already, this queues a SEND or WRITE of one SGE that is not
-  /// inline. It returns false for any other request, and for one that `post` would refuse.
-  bool post_plain(const ibv_send_wr& request, bool may_end_unsignalled_run);
   std::optional<Refusal> post(const ibv_recv_wr& request);
   void store_every_byte_in_order() { order_ = Order::kEveryByte; }
 
   /// Whether the newest send is signalled and the one before it is not.
-  bool ends_unsignalled_run() const { return ends_run(latest_signals_); }
+  bool ends_unsignalled_run() const { return latest_signals_ % 4 == 1; }
 
   Endpoint& endpoint() { return *endpoint_; }
 
@@ -128,6 +131,10 @@ class QueuePair {
   /// the keys are those of the PD of the SRQ that the request has named.
   Access remote_access(uint32_t key, uint64_t iova, uint64_t length, unsigned right,
                        uint32_t srq_number = 0) const;
+  /// Returns all that a peer may write through the key. The QP must have a PD of its own.
+  KeyRange remote_write_range(uint32_t key) const {
+    return domain().access_all(key, IBV_ACCESS_REMOTE_WRITE, number_, order_);
+  }
   /// These word a fault for the log: in a peer's access, or in the list of the oldest send.
   std::string explain(const Attempt& attempt, AccessFault fault) const;
   std::string explain_oldest_send(AccessFault fault) const;
@@ -148,26 +155,8 @@ class QueuePair {
   /// Each of these ends the oldest work request of its queue.
   void complete_send(ibv_wc_status status = IBV_WC_SUCCESS);
   void complete_receive(const Arrival& arrival, ibv_wc_status status = IBV_WC_SUCCESS);
-  /// Ends the oldest sends, for as long as they make no completion and `has_succeeded(wqe)` holds.
-  /// That must be false for one of them.
-  template <typename HasSucceeded>
-  void complete_unsignalled(HasSucceeded has_succeeded) {
-    if (setup_.signal_all) return;
-    uint32_t count = 0;
-    uint64_t bytes = 0;
-    for (bool goes_on = true; goes_on;) {
-      for (const SendWqe& wqe : sends_.run_from(sends_.head() + count, sends_.size())) {
-        if (!(goes_on = (wqe.flags & IBV_SEND_SIGNALED) == 0 && has_succeeded(wqe))) break;
-        bytes += wqe.length;
-        ++count;
-      }
-    }
-    record_.totals.sends += count;
-    record_.totals.send_bytes += bytes;
-    unsignalled_ += count;
-    sends_.pop(count);
-    record_.sends_queued = uint32_t(sends_.size());
-  }
+  /// Ends all the sends of the oldest one's `unsignalled_run`.
+  void complete_unsignalled_run();
   /// Enters ERR. The work stays queued until `flush_if_failed`, so that the caller's view of
   /// the queues does not change under it.
   void fail(std::string_view reason);
@@ -186,11 +175,8 @@ class QueuePair {
   void raise(ibv_event_type event) const { setup_.on_event(event); }
 
  private:
-  static bool ends_run(uint32_t signals) { return signals % 4 == 1; }
-  uint32_t signals_with(const ibv_send_wr& request) const {
-    return 2 * latest_signals_ + (request.send_flags / IBV_SEND_SIGNALED & 1);
-  }
-  bool is_data(ibv_wr_opcode opcode) const;
+  /// Whether this is a SEND or WRITE that the QP can do, and that needs no address.
+  bool is_connected_data(ibv_wr_opcode opcode) const;
   std::optional<Refusal> enqueue(const ibv_send_wr& request);
   std::optional<Refusal> enqueue_other(const ibv_send_wr& request);
   std::optional<Refusal> enqueue_impossible(const ibv_send_wr& request);

@@ -3,6 +3,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <functional>
+
 #include "stack/base/copy.hpp"
 #include "stack/base/prefetch.hpp"
 #include "stack/memory/pin.hpp"
@@ -16,9 +18,9 @@ namespace softrnic::rdma {
 class RangeReader {
  public:
   RangeReader() { close(); }
-  /// The `access` is to the range that has this `key`, and begins at `iova`.
-  RangeReader(const Access& access, uint32_t key, uint64_t iova)
-      : memory_(access.memory), iova_(iova), key_(key) {
+  explicit RangeReader(const KeyRange& range)
+      : memory_(range.access.memory), iova_(range.iova), key_(range.key) {
+    const Access& access = range.access;
     if (access.pin == nullptr || !pass_ || !access.pin->is_as_registered() || !*access.is_granted)
       close();
   }
@@ -35,10 +37,10 @@ class RangeReader {
     close();
     return false;
   }
-  /// Copies whole messages of one `size`, each to the place that `room_of(index)` returns. It stops
+  /// Copies whole messages of one `size`, each to the place that `next_room()` returns. It stops
   /// at one that is not a single SGE of the range, and returns how many it has copied.
-  template <typename RoomOf>
-  size_t read_messages(std::span<const SendWqe> wqes, size_t size, RoomOf room_of) {
+  template <typename NextRoom>
+  size_t read_messages(std::span<const SendWqe> wqes, size_t size, NextRoom next_room) {
     if (size == 0 || size > memory_.size()) return 0;
     size_t count = 0;
     const auto copy_all = [&](Bytes memory, size_t /*offset*/) {
@@ -50,10 +52,11 @@ class RangeReader {
       const auto copy_any = [size](uint8_t* to, const uint8_t* from) {
         std::memmove(to, from, size);
       };
-      count = size - kWord <= kWord ? copy_each(memory, wqes, size, room_of, copy_ends)
-                                    : copy_each(memory, wqes, size, room_of, copy_any);
+      count = size - kWord <= kWord ? copy_each(memory, wqes, size, next_room, copy_ends)
+                                    : copy_each(memory, wqes, size, next_room, copy_any);
     };
-    return memory::FaultNet::run(memory::Range::of(memory_), copy_all) ? count : 0;
+    // A copy of so many captures would wait for all earlier stores.
+    return memory::FaultNet::run(memory::Range::of(memory_), std::cref(copy_all)) ? count : 0;
   }
   void close() {
     pass_.end();
@@ -63,19 +66,18 @@ class RangeReader {
  private:
   // Beside a `FaultNet`, the loop would keep its values in memory.
   [[gnu::noinline]] size_t copy_each(Bytes memory, std::span<const SendWqe> wqes, size_t size,
-                                     auto room_of, auto copy) const {
+                                     auto next_room, auto copy) const {
     const uint64_t iova = iova_;
     const uint32_t key = key_;
     const size_t last_start = memory.size() - size;
     const uint8_t* const base = memory.data();
-    size_t count = 0;
-    for (const SendWqe& wqe : wqes) {
-      if (wqe.sge_count != 1) break;
-      const uint64_t start = wqe.sges->addr - iova;
-      if (wqe.sges->lkey != key || start > last_start) break;
-      copy(room_of(count++), base + start);
+    auto wqe = wqes.begin();
+    for (; wqe != wqes.end() && wqe->sge_count == 1; ++wqe) {
+      const uint64_t start = wqe->sges->addr - iova;
+      if (wqe->sges->lkey != key || start > last_start) break;
+      copy(next_room(), base + start);
     }
-    return count;
+    return size_t(wqe - wqes.begin());
   }
 
   static bool copy(Bytes from, uint8_t* to, RunningCrc* crc) {

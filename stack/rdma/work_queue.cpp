@@ -13,6 +13,23 @@ uint64_t total_length(SgeList list) {
   return length;
 }
 
+/// Fills in all but the list and the operands.
+void describe(const ibv_send_wr& request, uint32_t length, SendWqe& wqe) {
+  wqe.id = request.wr_id;
+  wqe.opcode = request.opcode;
+  wqe.flags = request.send_flags;
+  wqe.immediate = request.imm_data;  // In both unions, this is `invalidate_rkey` too.
+  wqe.xrc_srq = request.qp_type.xrc.remote_srqn & 0xffffff;
+  wqe.length = length;
+  wqe.inline_data = nullptr;
+  wqe.unsignalled_run = 0;
+}
+
+void copy_remote(const ibv_send_wr& request, SendWqe& wqe) {
+  wqe.remote.address = request.wr.rdma.remote_addr;
+  wqe.remote.rkey = request.wr.rdma.rkey;
+}
+
 }  // namespace
 
 SendQueue::SendQueue(const ibv_qp_cap& capacity, bool datagrams)
@@ -26,9 +43,30 @@ std::optional<Refusal> SendQueue::post_data(const ibv_send_wr& request) {
   // The operands come last, since the compiler would read the request again after their stores.
   SendWqe& wqe = next();
   if (auto refusal = add(request, {request.sg_list, size_t(request.num_sge)}, true)) return refusal;
-  wqe.remote.address = request.wr.rdma.remote_addr;
-  wqe.remote.rkey = request.wr.rdma.rkey;
+  copy_remote(request, wqe);
   return std::nullopt;
+}
+
+bool SendQueue::expect_repeats() {
+  const SendWqe& newest = (*this)[tail() - 1];
+  expected_opcode_ = newest.opcode;
+  expected_flags_ = newest.flags;
+  return newest.sge_count == 1;
+}
+
+bool SendQueue::can_repeat(const ibv_send_wr& request) const {
+  return request.opcode == expected_opcode_ && request.send_flags == expected_flags_ &&
+         request.num_sge == 1 && request.sg_list->length <= kMaxMessageSize && has_room();
+}
+
+void SendQueue::repeat(const ibv_send_wr& request) {
+  ++slots_in_use;
+  SendWqe& wqe = next();
+  wqe.sges = keep({request.sg_list, 1});
+  push();
+  describe(request, request.sg_list->length, wqe);
+  wqe.sge_count = 1;
+  copy_remote(request, wqe);
 }
 
 std::optional<Refusal> SendQueue::post(const ibv_send_wr& request) {
@@ -77,19 +115,13 @@ std::optional<Refusal> SendQueue::add(const ibv_send_wr& request, SgeList list, 
   if (length > kMaxMessageSize) return Refusal{EINVAL, "sg_list adds up to more than 2 GiB"};
   const bool is_inline = (request.send_flags & IBV_SEND_INLINE) != 0 && may_inline;
   SendWqe& wqe = next();
-  wqe.id = request.wr_id;
-  wqe.opcode = request.opcode;
-  wqe.flags = request.send_flags;
-  wqe.immediate = request.imm_data;  // In both unions, this is `invalidate_rkey` too.
-  wqe.xrc_srq = request.qp_type.xrc.remote_srqn & 0xffffff;
-  wqe.length = uint32_t(length);
+  describe(request, uint32_t(length), wqe);
   if (is_inline) {
     if (length > max_inline_) return Refusal{EINVAL, "the data exceeds cap.max_inline_data"};
     wqe.inline_data = keep_inline(list);
     wqe.sges = nullptr;
     wqe.sge_count = 0;
   } else {
-    wqe.inline_data = nullptr;
     wqe.sges = keep(list);
     wqe.sge_count = uint32_t(list.size());
   }

@@ -57,6 +57,9 @@ struct SendWqe {
   const ibv_sge* sges;
   /// This is null unless the data was copied at posting.
   const uint8_t* inline_data;
+  /// The transport may note that so many WQEs, from this one on, are unsignalled, have this length,
+  /// and take one position each. They can then complete together.
+  uint64_t unsignalled_run;
   union {
     __be32 immediate;
     uint32_t invalidate_rkey;
@@ -85,7 +88,7 @@ struct SendWqe {
   /// Whether the request is done without the wire.
   bool is_local() const { return opcode == IBV_WR_BIND_MW || opcode == IBV_WR_LOCAL_INV; }
 };
-static_assert(sizeof(SendWqe) <= 88, "each post writes a whole WQE");
+static_assert(sizeof(SendWqe) <= 96, "each post writes a whole WQE");
 
 struct ReceiveWqe {
   uint64_t id;
@@ -123,7 +126,10 @@ class WorkQueue : public Ring<Wqe> {
   const ibv_sge* keep(SgeList list) {
     ibv_sge* const room = sges_.get() + this->slot(this->tail()) * max_sges_;
     if (list.size() == 1) [[likely]] {
-      *room = list.front();
+      // The program has just stored these, and one wide load would have to wait for the stores.
+      room->addr = list.front().addr;
+      room->length = list.front().length;
+      room->lkey = list.front().lkey;
     } else {
       rarely([=] { std::ranges::copy(list, room); });
     }
@@ -142,6 +148,12 @@ class SendQueue : public WorkQueue<SendWqe> {
   std::optional<Refusal> post(const ibv_send_wr& request);
   /// The same, for a SEND or WRITE on a connected QP.
   std::optional<Refusal> post_data(const ibv_send_wr& request);
+  /// The newest WQE must be such a one. Returns whether it has one SGE, and so can be repeated.
+  bool expect_repeats();
+  /// Whether the request has the opcode, flags and number of SGEs which that WQE had, and
+  /// `post_data` would take it.
+  bool can_repeat(const ibv_send_wr& request) const;
+  void repeat(const ibv_send_wr& request);
   /// Queues a request that is to fail, without looking at its addresses.
   std::optional<Refusal> post_impossible(const ibv_send_wr& request);
   /// The flow is a copy, so the program may destroy an address handle as soon as it has posted.
@@ -153,6 +165,8 @@ class SendQueue : public WorkQueue<SendWqe> {
   std::optional<Refusal> add(const ibv_send_wr& request, SgeList list, bool may_inline);
   const uint8_t* keep_inline(SgeList list);
 
+  ibv_wr_opcode expected_opcode_{};
+  unsigned expected_flags_ = 0;
   uint32_t max_inline_;
   std::unique_ptr<uint8_t[]> inline_data_;
   /// This is empty unless the queue sends datagrams.

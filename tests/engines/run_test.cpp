@@ -118,6 +118,123 @@ TEST_F(Burst, FromAnotherPartitionIsNotTaken) {
   EXPECT_EQ(b.counters[Drop::kBadPkey], 1);
 }
 
+/// What random WRITEs, of which some are wrong, leave behind at their responder.
+auto outcome_of_writes(unsigned seed, bool as_a_burst) {
+  Pair pair;
+  pair.connect();
+  Host& b = pair.b;
+  const MutableBytes page = MutableBytes(b.memory).subspan(4096, 64);
+  const rdma::MemoryRegion small(b.domain, page, Host::kBase, kAllRights);
+  const rdma::MemoryRegion closed(b.domain, page, Host::kBase, IBV_ACCESS_LOCAL_WRITE);
+  std::mt19937 random(seed);
+  const auto seldom = [&] { return random() % 24 == 0; };
+  const auto size = uint32_t(random() % 12);
+  std::vector<SimulatedNetwork::Packet> packets;
+  for (uint32_t index = 0; index < 10; ++index) {
+    const uint32_t key = seldom() ? closed.key() : (seldom() ? b.region->key() : small.key());
+    const uint64_t start = seldom() ? (seldom() ? -1 : 65 - size) : random() % (65 - size);
+    auto& packet = packets.emplace_back(
+        pair.forge(b,
+                   {.opcode = Opcode::kWriteOnly,
+                    .ack_request = random() % 8 == 0,
+                    .destination_qp = b.qp.number(),
+                    .psn = Psn(b.attributes.rq_psn + index + (seldom() ? 1 : 0)),
+                    .remote = {Host::kBase + start, key, size + (seldom() ? 1 : 0)}},
+                   size));
+    std::fill_n(&packet.payload[roce::info_of(Opcode::kWriteOnly).header_size], size, index);
+    roce::seal(packet.payload, packet.flow, 0);
+  }
+  std::vector<Bytes> frames;
+  frames.reserve(packets.size());
+  for (const auto& packet : packets) frames.emplace_back(packet.payload);
+  size_t followers = 0;
+  for (size_t index = 0; index < frames.size(); ++index) {
+    net::Datagram datagram{.flow = packets[index].flow, .payload = frames[index]};
+    const auto rest = std::span(frames).subspan(index + 1, as_a_burst ? std::dynamic_extent : 0);
+    const size_t taken = b.engine.receive_with_followers(datagram, {frames[index], rest}, {});
+    index += taken;
+    followers += taken;
+  }
+  pair.run();
+  std::vector<std::tuple<uint32_t, uint32_t, uint8_t>> answers;
+  for (const Seen& seen : pair.sent_by(b))
+    answers.emplace_back(seen.psn.value(), seen.msn, seen.syndrome.byte());
+  const rdma::QpRecord& record = b.qp.record();
+  const std::vector memory(b.memory.begin(), b.memory.begin() + 8192);
+  return std::pair(
+      std::tuple(answers, b.qp.state(), record.responder.expected_psn, record.responder.msn,
+                 record.counters[rdma::PortCounter::kWriteRequests], memory),
+      followers);
+}
+
+TEST(BurstOfWrites, DoesWhatItsPacketsWouldOneByOne) {
+  size_t all_followers = 0;
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    const auto [outcome, followers] = outcome_of_writes(seed, true);
+    ASSERT_EQ(outcome, outcome_of_writes(seed, false).first) << seed;
+    all_followers += followers;
+  }
+  EXPECT_GT(all_followers, 200);
+}
+
+TEST_F(RcPair, AnAckEndsJustThoseWritesOfAnUnsignalledRunThatItCovers) {
+  constexpr uint32_t kRun = 7;
+  a.attributes.timeout = 0;
+  connect();
+  lose = [](const Seen&) { return true; };
+  const rdma::QpRecord& record = a.qp.record();
+  for (uint32_t covered = 1, before = 0; covered <= kRun; ++covered, before += kRun) {
+    for (uint32_t index = 0; index < kRun; ++index) {
+      Work write = work(IBV_WR_RDMA_WRITE, 12);
+      if (index != 3 && index + 1 != kRun) write.flags = 0;
+      ASSERT_EQ(a.post(write), 0);
+    }
+    run();
+    for (const uint32_t count : {covered, kRun}) {
+      inject(a, {.opcode = Opcode::kAck,
+                 .syndrome = roce::Syndrome::ack(),
+                 .psn = Psn(a.attributes.sq_psn + before + count - 1)});
+      run();
+      EXPECT_EQ(record.sends_queued, kRun - count);
+      EXPECT_EQ(record.totals.sends, before + count);
+      EXPECT_EQ(record.totals.send_bytes, 12 * (before + count));
+    }
+    EXPECT_THAT(a.completions(), testing::ElementsAre(Succeeded(), Succeeded()));
+    EXPECT_EQ(a.qp.sends().slots_in_use, 0);
+  }
+}
+
+TEST_F(RcPair, RepeatsOnlyWhatNeedsNoneOfTheQpsChecks) {
+  connect();
+  // An inline request is read at once, and not through its key.
+  std::array list{a.sge(0, 0), a.sge(0, 0)};
+  ibv_send_wr model{.sg_list = list.data(), .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
+  model.wr.rdma = {Host::kBase, b.region->key()};
+  const std::array<void (*)(ibv_send_wr&), 3> changes{
+      [](ibv_send_wr& request) { request.num_sge = 2; },
+      [](ibv_send_wr& request) { request.opcode = IBV_WR_RDMA_READ; },
+      [](ibv_send_wr& request) { request.send_flags = IBV_SEND_INLINE; }};
+  for (const auto change : changes) {
+    ibv_send_wr other = model;
+    change(other);
+    ASSERT_FALSE(a.qp.post(other));
+    EXPECT_FALSE(a.qp.expect_repeats());
+    ASSERT_FALSE(a.qp.post(model));
+    ASSERT_TRUE(a.qp.expect_repeats());
+    EXPECT_FALSE(a.qp.can_repeat(other));
+  }
+  list[0].length = UINT32_MAX;
+  EXPECT_FALSE(a.qp.can_repeat(model));
+  size_t offset = 16;
+  for (; list[0] = a.sge(offset, 8), a.qp.can_repeat(model); offset += 8) {
+    model.wr.rdma.remote_addr = Host::kBase + offset;
+    a.qp.repeat(model);
+  }
+  EXPECT_EQ(a.qp.record().sends_queued, a.qp.setup().capacity.max_send_wr);
+  run();
+  EXPECT_TRUE(same(a.bytes(16, offset - 16), b.bytes(16, offset - 16)));
+}
+
 TEST_F(RcPair, EachWriteOfARunReadsThroughItsOwnKey) {
   connect();
   const rdma::MemoryRegion upper(a.domain, MutableBytes(a.memory).subspan(4096), Host::kBase, 0);

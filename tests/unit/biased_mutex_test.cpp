@@ -4,6 +4,7 @@
 
 #include <future>
 #include <mutex>
+#include <variant>
 #include <vector>
 
 #include "stack/base/fence.hpp"
@@ -68,7 +69,7 @@ TEST_F(Bias, KeepsOthersOutWhileItsOwnerIsInside) {
 
 TEST_F(Bias, ResumesOnlyAtAMarkThatNoLockHasFollowed) {
   const int mark = 0;
-  const auto resumes = [&] { return mutex.resume(&mark, [] { return true; }); };
+  const auto resumes = [&] { return mutex.resume<std::monostate>(&mark, [] { return true; }); };
   const auto leave_mark = [&] {
     earn_bias();
     const std::lock_guard lock(mutex);
@@ -78,7 +79,7 @@ TEST_F(Bias, ResumesOnlyAtAMarkThatNoLockHasFollowed) {
   EXPECT_FALSE(resumes());
   leave_mark();
   EXPECT_TRUE(resumes());
-  EXPECT_FALSE(mutex.resume(this, [] { return true; }));
+  EXPECT_FALSE(mutex.resume<std::monostate>(this, [] { return true; }));
   EXPECT_FALSE(elsewhere(resumes));
   EXPECT_TRUE(resumes());
   lock_once();

@@ -74,8 +74,10 @@ RC_GTEST_PROP(RangeReader, ReadsMessagesUpToTheFirstThatAGatherWouldRefuse,
         domain.gather(wqes.back().list(), 0, to) == AccessFault::kNone)
       ++allowed;
   }
-  const auto room_of = [&](size_t index) { return &read[index * size]; };
-  RC_ASSERT(domain.open_reader(region.key()).read_messages(wqes, size, room_of) == allowed);
+  const auto next_room = [to = read.data(), size]() mutable {
+    return std::exchange(to, to + size);
+  };
+  RC_ASSERT(domain.open_reader(region.key()).read_messages(wqes, size, next_room) == allowed);
   RC_ASSERT(read == gathered);
 }
 

@@ -83,15 +83,13 @@ TEST_F(Policy, AnExchangeLeavesAtOnceAndAStreamInBatches) {
 }
 
 TEST_F(Policy, APostJoinsABatchJustWhereItWouldBeHeld) {
-  for (const bool is_awaited : {false, true}) {
-    ASSERT_TRUE(post(100));
-    for (bool is_held = true; is_held; batching.hold()) {
-      is_held = Batching(batching).holds({100, is_awaited}, true, [] { return Time(); });
-      ASSERT_EQ(batching.would_hold(is_awaited), is_held);
-    }
-    EXPECT_TRUE(batching.on_poll());
-    EXPECT_FALSE(batching.is_holding());
+  ASSERT_TRUE(post(100));
+  for (bool is_held = true; is_held; batching.hold()) {
+    is_held = Batching(batching).holds({100}, true, [] { return Time(); });
+    ASSERT_EQ(batching.has_room(), is_held);
   }
+  EXPECT_TRUE(batching.on_poll());
+  EXPECT_FALSE(batching.is_holding());
 }
 
 TEST_F(Policy, APostWaitsOnlyIfSomebodyWillSendIt) {

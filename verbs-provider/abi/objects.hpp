@@ -360,7 +360,7 @@ int post_sends(Qp& qp, Post post) {
       backlog == 0 && sends.size() == 1 && sends.front().opcode == IBV_WR_RDMA_WRITE;
   shared.shard.worker().on_posted({backlog, pair.ends_unsignalled_run()});
   if (is_lone_write) shared.shard.worker().on_lone_write();
-  if (shared.shard.worker().can_offer_batch() && sends.size() > backlog && pair.takes_plain_sends())
+  if (shared.shard.worker().can_offer_batch() && sends.size() > backlog && pair.expect_repeats())
     shared.shard.worker().offer_batch(&shared);
   return refusal;
 }

@@ -38,14 +38,14 @@ int post(const char* verb, Request*& request, Request** bad_wr, Body body) {
 
 /// In a stream, the post before this one has made the checks of the QP and has woken it.
 bool joins_batch(SharedPair& shared, const ibv_send_wr* wr) {
-  progress::Worker& worker = shared.shard.worker();
-  if (!worker.mutex().is_biased() || wr == nullptr || wr->next != nullptr ||
-      shared.shard.is_inherited()) {
-    return false;
-  }
-  const memory::DeferSignals deferred;
-  return worker.join_batch(
-      &shared, [&](bool may_be_awaited) { return shared.pair->post_plain(*wr, may_be_awaited); });
+  const Shard& shard = shared.shard;
+  return shared.shard.worker().join_batch(
+      &shared,
+      [&] {
+        return !shard.is_inherited() && wr != nullptr && wr->next == nullptr &&
+               shared.pair->can_repeat(*wr);
+      },
+      [&] { shared.pair->repeat(*wr); });
 }
 
 [[gnu::flatten]] int post_send(ibv_qp* qp, ibv_send_wr* wr, ibv_send_wr** bad_wr) {
